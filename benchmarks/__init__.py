@@ -1,0 +1,1 @@
+"""fedward beside its peers. Each module prints JSON with a "ratio" as its last line."""

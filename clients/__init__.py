@@ -1,0 +1,1 @@
+"""The site's side of a study: handlers, ledger hooks, home, policy and budget."""

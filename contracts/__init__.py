@@ -1,0 +1,1 @@
+"""The ledger: Solidity contracts, their client, the embedded chain and the audit."""

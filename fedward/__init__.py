@@ -1,0 +1,1 @@
+"""Hospitals train and use medical image classifiers together, privately and provably."""

@@ -1,0 +1,161 @@
+"""The plan: a study's settings and members, validated, frozen and hashed."""
+
+import hashlib
+import json
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedward_core.errors import PlanError
+from fedward_core.files import write_atomically
+from fedward_core.schema import Schema
+from fedward_core.settings import MAX_ENSEMBLE_HOSPITALS, MAX_SITES, ModelSettings, StudySettings
+
+JOINT_GROUP = "all"
+
+Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Party(Schema):
+    """The public half of an identity."""
+
+    address: Annotated[str, Field(pattern="^0x[0-9a-f]{40}$")]
+    public_key: Hex32
+
+
+class Member(Party):
+    """A site, as the other members know it."""
+
+    name: Name
+    hospital: Name
+    size: Annotated[int, Field(ge=0, le=10**9)]
+    """The training images that its operator declares."""
+    trains: bool = True
+    """False for a member that joins for inference only."""
+
+
+class Plan(Schema):
+    format: Literal[1] = 1
+    salt: Hex32
+    """Random, so that no two studies share an id and no reader of the ledger can guess the plan."""
+    settings: StudySettings
+    coordinator: Party
+    """Its sealing key is also the dealer's."""
+    founders: tuple[Member, ...]
+    added: tuple[Member, ...] = ()
+    """Members that amendments brought in. A quorum of hospitals admits each on the ledger."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.parse(json.loads(path.read_bytes()), source=str(path))
+        except (OSError, ValueError) as error:
+            raise PlanError(f"{path} is not a readable plan ({error}). Get the file again.") from None
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=2))
+
+    @cached_property
+    def study_id(self) -> str:
+        """The hash of the plan as first issued. Amendments leave it unchanged."""
+        return _hash(self.model_dump(mode="json", exclude={"added"}))
+
+    @cached_property
+    def digest(self) -> str:
+        """The hash of the whole plan, which is what a site approves."""
+        return _hash(self.model_dump(mode="json"))
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return self.founders + self.added
+
+    @cached_property
+    def hospitals(self) -> tuple[str, ...]:
+        """Every member's hospital, in order of first appearance."""
+        return tuple(dict.fromkeys(member.hospital for member in self.members))
+
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        """The groups that train a model. Amendments add sites to them, never a group."""
+        if self.settings.kind == "joint":
+            return (JOINT_GROUP,)
+        return tuple(dict.fromkeys(member.hospital for member in self.founders if member.trains))
+
+    def member(self, name: str) -> Member:
+        if name not in self._by_name:
+            raise PlanError(f'"{name}" is not a member of this study. Its members are {list(self._by_name)}.')
+        return self._by_name[name]
+
+    def group_of(self, member: Member) -> str | None:
+        """None for a site of a hospital that only asks an ensemble for predictions."""
+        group = JOINT_GROUP if self.settings.kind == "joint" else member.hospital
+        return group if group in self.groups else None
+
+    def sites_of(self, group: str) -> tuple[Member, ...]:
+        """Who shares the group's key and model."""
+        return tuple(member for member in self.members if self.group_of(member) == group)
+
+    def trainers_of(self, group: str) -> tuple[Member, ...]:
+        return tuple(member for member in self.sites_of(group) if member.trains)
+
+    def model_of(self, group: str) -> ModelSettings:
+        choices = self.settings.ensemble.models if self.settings.kind == "ensemble" else ()
+        return choices[self.groups.index(group) % len(choices)] if choices else self.settings.model
+
+    @cached_property
+    def min_hospitals(self) -> int:
+        """The fewest hospitals whose updates may make up a round."""
+        training = self.settings.training
+        if self.settings.kind == "ensemble":
+            return 1
+        founding = len({member.hospital for member in self.founders if member.trains})
+        return training.min_hospitals or min(3, founding, training.sites_per_round or founding)
+
+    @cached_property
+    def _by_name(self) -> dict[str, Member]:
+        return {member.name: member for member in self.members}
+
+    @model_validator(mode="after")
+    def _refuse_impossible_studies(self) -> Self:
+        settings, training = self.settings, self.settings.training
+        if len(set(settings.classes)) < max(2, len(settings.classes)):
+            raise ValueError(f"classes must be two or more different names, not {list(settings.classes)}.")
+        if len(self.members) > MAX_SITES:
+            raise ValueError(f"{len(self.members)} sites is more than the limit of {MAX_SITES}.")
+        for key in ("name", "address", "public_key"):
+            uses = Counter(getattr(party, key, None) for party in (*self.members, self.coordinator))
+            if repeated := [value for value, count in uses.items() if count > 1]:
+                raise ValueError(f'Two parties share the {key} "{repeated[0]}". Each needs its own.')
+        if settings.kind == "ensemble" and not 2 <= len(self.groups) <= MAX_ENSEMBLE_HOSPITALS:
+            raise ValueError(
+                f"An ensemble takes 2 to {MAX_ENSEMBLE_HOSPITALS} hospitals, not {len(self.groups)}."
+            )
+        if unknown := set(settings.ledger.hospital_rpc) - set(self.groups):
+            raise ValueError(f"ledger.hospital_rpc names {sorted(unknown)}, not one of {list(self.groups)}.")
+        for member in self.members:
+            if member.trains and self.group_of(member) is None:
+                raise ValueError(f"{member.name}: a new hospital can join an ensemble for inference only.")
+            if member.trains and member.size < settings.ledger.min_size:
+                raise ValueError(
+                    f"{member.name} has {member.size} training images, under ledger.min_size="
+                    f"{settings.ledger.min_size}. Give it more, use fewer sites or lower the minimum."
+                )
+        for group in self.groups:
+            trainers = self.trainers_of(group)
+            asked = training.sites_per_round or len(trainers)
+            if not training.min_sites <= asked <= len(trainers):
+                raise ValueError(
+                    f'Group "{group}" has {len(trainers)} training sites, so training.min_sites '
+                    f"({training.min_sites}) ≤ training.sites_per_round ({asked}) ≤ {len(trainers)} must hold."
+                )
+            if self.min_hospitals > (most := min(asked, len({site.hospital for site in trainers}))):
+                raise ValueError(f"training.min_hospitals is {self.min_hospitals}; at most {most} can train.")
+        return self
+
+
+def _hash(content: dict[str, object]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

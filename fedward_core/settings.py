@@ -1,0 +1,228 @@
+"""What a user can set about a study. Each default and bound stands here once; the studies override them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedward_core.schema import Schema
+
+MAX_SITES = 1000
+MAX_ENSEMBLE_HOSPITALS = 10
+
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Delta = Annotated[float, Field(ge=1e-12, le=1e-2)]
+Epsilon = Annotated[float, Field(ge=0.05, le=200)]
+
+
+class Columns(Schema):
+    """The table's own header for each column, where it is not the usual one."""
+
+    image: str = "image"
+    label: str = "label"
+    patient: str = "patient"
+    site: str = "site"
+    split: str = "split"
+
+
+class DataSettings(Schema):
+    """Where one machine finds its images. Never part of the plan."""
+
+    path: str | None = None
+    """A table, a folder of class folders, or a MedMNIST `.npz`."""
+    medmnist: str | None = None
+    """A MedMNIST set to download, such as `pathmnist`."""
+    medmnist_size: Literal[28, 64, 128, 224] = 28
+    """The side of the MedMNIST images to download."""
+    generated: Annotated[int, Field(ge=10, le=1_000_000)] | None = None
+    """How many generated tiles to use when no real data is named."""
+    columns: Columns = Columns()
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """Other spellings of the classes, as `{spelling: class}`."""
+    val_fraction: Annotated[float, Field(gt=0, le=0.45)] = 0.15
+    """The share of patients kept for validation, where the data names no split."""
+    test_fraction: Annotated[float, Field(gt=0, le=0.45)] = 0.15
+    """The share of patients kept for testing, where the data names no split."""
+
+
+class PartitionSettings(Schema):
+    """How a simulation deals one data set out to sites."""
+
+    by: Literal["auto", "site", "iid", "dirichlet"] = "auto"
+    """`auto` follows the `site` column if there is one, and is `iid` otherwise."""
+    hospitals: Annotated[int, Field(ge=1, le=MAX_SITES)] = 3
+    """How many hospitals, unless the `site` column says."""
+    sites_per_hospital: Annotated[int, Field(ge=1, le=MAX_SITES)] = 1
+    """How many sites share each hospital's patients."""
+    alpha: Positive = 0.5
+    """The Dirichlet concentration: smaller is more skewed."""
+
+
+class ModelSettings(Schema):
+    name: str = "net"
+    """A timm classifier, `alexnet`, `net` (MedMNIST's), `lenet` or `mini_resnet`."""
+    pretrained: bool = False
+    """Start from the published weights."""
+    weights_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """Take the pretrained weights from the local safetensors file with this digest; nothing is downloaded."""
+    image_size: Annotated[int, Field(ge=16, le=1024)] = 28
+    """The side, in pixels, that every image is resized to."""
+    head: Literal["linear", "fedvitbloc"] = "linear"
+    """One linear layer, or FedViTBloc's convolution and two hidden layers."""
+    train: Literal["all", "last", "lora", "head"] = "all"
+    """What is trained: everything, the last blocks, LoRA adapters, or the head on cached features."""
+    last_blocks: Count = 2
+    """With `train: last`, how many blocks."""
+    lora_rank: Annotated[int, Field(ge=1, le=256)] = 4
+    """With `train: lora`, the adapters' rank."""
+    feature_blocks: tuple[int, ...] = (-1,)
+    """With `train: head` on a ViT, the blocks whose class token and mean patch token are the features."""
+    views: Literal[1, 2, 4] = 1
+    """With `train: head`, how many flips of each image the features are averaged over."""
+    centre: bool = False
+    """With `train: head`, subtract the study's private mean from the features. Joint studies only."""
+
+
+class TrainingSettings(Schema):
+    exchange: Literal["weights", "gradients"] = "weights"
+    """`weights` is FedAvg over local steps. `gradients` takes one step a round on the sites' summed gradient."""
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    """With `exchange: gradients` it is always SGD."""
+    learning_rate: Positive | None = None
+    """With `exchange: gradients`, leave it empty to derive it from ε and the declared sizes."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum."""
+    batch_size: Count | None = 64
+    """Images per step at each site (the expected number, under patient privacy). Empty means all."""
+    local_epochs: Annotated[int, Field(ge=1, le=1000)] = 1
+    """With `exchange: weights`, passes over a site's images per round."""
+    augment: bool = True
+    """Flip training images at random. Cached features are not augmented."""
+    sites_per_round: Count | None = None
+    """k: how many of a group's sites train each round. Empty means all."""
+    min_sites: Count = 1
+    """The fewest updates from which a group's round is made."""
+    min_hospitals: Count | None = None
+    """The fewest hospitals in a joint round. Empty means three, or as many as train in a round if fewer."""
+    deadline: Positive = 3600
+    """Seconds that the coordinator waits for the sites in each exchange."""
+
+
+class SiteLevelPrivacy(Schema):
+    """FedViTBloc's server step, which hides a whole site's updates."""
+
+    epsilon: Epsilon = 8
+    """Its own ε."""
+    delta: Delta = 1e-3
+    """Its own δ."""
+    clip: Positive = 1.0
+    """The largest L2 norm of one site's update in a round."""
+
+
+class PrivacySettings(Schema):
+    enabled: bool = True
+    """Patient-level differential privacy."""
+    epsilon: Epsilon = 8
+    """The most that the whole study costs any patient."""
+    delta: Delta = 1e-5
+    """The δ of (ε, δ)."""
+    noise: Literal["sites", "coordinator"] = "sites"
+    """Who adds the training noise."""
+    clip: Positive = 1.0
+    """The largest L2 norm of one patient's gradient."""
+    site_level: SiteLevelPrivacy | None = None
+
+
+class EncryptionSettings(Schema):
+    enabled: bool = True
+    """Without it the coordinator sees updates and models: for a hospital's own SuperLink, and baselines."""
+    range: Positive = 8.0
+    """How far a weight may move from its initial value. A round that exceeds it stops with an error."""
+
+
+class EnsembleSettings(Schema):
+    models: tuple[ModelSettings, ...] = ()
+    """The architectures, dealt to hospitals in turn. What an entry leaves out comes from `model`."""
+    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
+    """What the weights are tuned for."""
+    parties: Literal["two", "all"] = "two"
+    """Who holds shares in encrypted inference: the two owners, or every hospital."""
+    query_budget: Count = 100_000
+    """How many images a hospital's model answers for each other site, tuning and testing included."""
+
+
+class LedgerSettings(Schema):
+    rpc: str | None = None
+    """The consortium chain's JSON-RPC address. Empty means the embedded chain."""
+    hospital_rpc: dict[str, str] = Field(default_factory=dict)
+    """In an ensemble, a hospital's own chain for its training records, as `{hospital: address}`."""
+    min_size: Annotated[int, Field(ge=1)] = 1
+    """The smallest declared size with which a site may train."""
+    reward_pool: Annotated[int, Field(ge=0, lt=2**96)] = 0
+    """Wei that the coordinator puts up, shared by declared size over the rounds contributed to."""
+    keep_versions: Count = 5
+    """How many of each group's latest model versions the store keeps."""
+
+
+class ReportSettings(Schema):
+    baseline: bool = True
+    """Each site also trains alone, without noise, to compare. That model never leaves the site."""
+    release_baseline: bool = False
+    """Sites also release noised test metrics of that model."""
+    curve_points: Annotated[int, Field(ge=0)] = 20
+    """At how many rounds each site scores the model on its validation images, for itself."""
+    tensorboard: bool = False
+    """Also write the curves under `out/tensorboard`."""
+
+
+class StudySettings(Schema):
+    """Everything that the hospitals agree on, apart from who they are."""
+
+    name: Annotated[str, Field(min_length=1, max_length=100)] = "study"
+    """A label for people."""
+    kind: Literal["joint", "ensemble"] = "joint"
+    """One model for all hospitals, or one per hospital."""
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 10
+    """Training rounds."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Fixes partitions, initial weights and who trains when. It never touches noise, sampling or keys."""
+    classes: tuple[str, ...] = ()
+    """The class names, in order. A simulation reads them from the data if empty."""
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    privacy: PrivacySettings = PrivacySettings()
+    encryption: EncryptionSettings = EncryptionSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
+    ledger: LedgerSettings = LedgerSettings()
+    report: ReportSettings = ReportSettings()
+
+    @property
+    def coordinator_adds_noise(self) -> bool:
+        return self.privacy.enabled and self.privacy.noise == "coordinator"
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        gradients = self.training.exchange == "gradients"
+        if self.coordinator_adds_noise and not gradients:
+            raise ValueError(
+                "privacy.noise=coordinator noises one summed gradient a round. Set training.exchange=gradients."
+            )
+        if (self.coordinator_adds_noise or self.privacy.site_level) and not self.encryption.enabled:
+            raise ValueError(
+                "The coordinator may add noise only to a sum that it cannot read. Set encryption.enabled=true."
+            )
+        if self.privacy.site_level and gradients:
+            raise ValueError("privacy.site_level clips whole updates. Set training.exchange=weights.")
+        if gradients and self.training.optimiser != "sgd":
+            raise ValueError("training.exchange=gradients steps by SGD. Set training.optimiser=sgd.")
+        if not gradients and self.training.learning_rate is None:
+            raise ValueError("training.exchange=weights needs training.learning_rate. Set it.")
+        if self.ledger.hospital_rpc and self.kind == "joint":
+            raise ValueError("A joint study's records are shared by all. Remove ledger.hospital_rpc.")
+        for model in (self.model, *self.ensemble.models):
+            if model.centre and (model.train != "head" or self.kind != "joint" or self.privacy.site_level):
+                raise ValueError(
+                    "model.centre needs model.train=head in a joint study without privacy.site_level. "
+                    "Set model.centre=false."
+                )
+        return self
