@@ -1,0 +1,85 @@
+"""What mechanisms cost in (ε, δ), by Opacus's accountants.
+
+Unsampled Gaussian mechanisms compose exactly (Dong, Roth and Su's Gaussian DP); with sampling the
+bound is Rényi DP's (Mironov, Talwar and Zhang). Opacus is imported late, because it brings PyTorch.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from fedward_core.dp.mechanism import Mechanism
+
+_ORDERS = [
+    1.25,
+    1.5,
+    1.75,
+    *np.arange(2, 6, 0.25).tolist(),
+    *range(6, 33),
+    40,
+    48,
+    64,
+    96,
+    128,
+    256,
+    512,
+    1024,
+]
+_NOISE_RANGE = (0.05, 1e6)
+
+
+def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
+    """The ε of running all of `mechanisms` on the same patients."""
+    from opacus.accountants.analysis import rdp
+
+    steps: Counter[tuple[float, float]] = Counter()
+    for mechanism in mechanisms:
+        steps[mechanism.sample_rate, mechanism.noise_multiplier] += mechanism.steps
+    if not steps:
+        return 0.0
+    if any(noise <= 0 for _, noise in steps):
+        return math.inf
+    if all(rate == 1 for rate, _ in steps):
+        return _gaussian_epsilon(
+            math.sqrt(sum(count / noise**2 for (_, noise), count in steps.items())), delta
+        )
+    curve = sum(count * _renyi_curve(rate, noise) for (rate, noise), count in steps.items())
+    return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
+
+
+@lru_cache(maxsize=4096)
+def calibrate(
+    draft: Mechanism, *, epsilon: float, delta: float, times: int = 1, beside: tuple[Mechanism, ...] = ()
+) -> Mechanism:
+    """`draft` with the least noise at which running it `times` times, and `beside` once, costs at most ε."""
+    from scipy.optimize import brentq
+
+    def excess(log_noise: float) -> float:
+        whole = replace(draft, noise_multiplier=math.exp(log_noise), steps=draft.steps * times)
+        return math.log((epsilon_of((whole, *beside), delta) + 1e-9) / epsilon)
+
+    low, high = map(math.log, _NOISE_RANGE)
+    noise = math.exp(low if excess(low) <= 0 else brentq(excess, low, high, xtol=1e-5))
+    # Up, and to four digits, so that every machine arrives at the same value.
+    return replace(draft, noise_multiplier=float(f"{noise * 1.0006:.4g}"))
+
+
+def _gaussian_epsilon(mu: float, delta: float) -> float:
+    from opacus.accountants.analysis import gdp
+
+    if gdp.delta_eps_mu(eps=0, mu=mu) <= delta:
+        return 0.0
+    if gdp.delta_eps_mu(eps=500, mu=mu) > delta:  # The end of Opacus's search, and of any meaning.
+        return 500 + mu**2
+    return float(gdp.eps_from_mu(mu=mu, delta=delta))
+
+
+@lru_cache(maxsize=4096)
+def _renyi_curve(rate: float, noise: float) -> np.ndarray:
+    from opacus.accountants.analysis import rdp
+
+    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))

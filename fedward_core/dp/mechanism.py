@@ -1,0 +1,46 @@
+"""The sampled Gaussian mechanism: one object that samples, states the clip, adds the noise and is accounted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedward_core.dp import randomness
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """`steps` noised sums over patients, each of whom moves a sum by at most `clip` in L2 norm."""
+
+    clip: float
+    noise_multiplier: float
+    sample_rate: float = 1.0
+    steps: int = 1
+
+    def sample(self, patients: int) -> np.ndarray:
+        """Poisson sampling: each patient is in with probability `sample_rate`, so the result may be empty."""
+        return np.flatnonzero(randomness.uniform(patients) < self.sample_rate)
+
+    def add_noise(self, total: np.ndarray) -> np.ndarray:
+        """Add in float64 and round to float32, which drops the low bits that could betray the exact sum."""
+        noised = randomness.gaussian(total.size).reshape(total.shape)
+        noised *= self.noise_multiplier * self.clip
+        noised += total
+        return noised.astype(np.float32)
+
+    def integer_noise(self, count: int, *, steps_per_unit: float) -> np.ndarray:
+        """Noise for a sum that its sites rounded to integers, in steps of 1 / `steps_per_unit`.
+
+        Integer plus rounded Gaussian is the rounding of integer plus Gaussian, so the continuous
+        mechanism's accounting holds exactly.
+        """
+        deviation = self.noise_multiplier * self.integer_sensitivity(count, steps_per_unit=steps_per_unit)
+        return np.rint(deviation * randomness.gaussian(count)).astype(np.int64)
+
+    def integer_sensitivity(self, count: int, *, steps_per_unit: float) -> float:
+        """Rounding two neighbouring sums can part them by one more step in each of `count` values."""
+        return self.clip * steps_per_unit + count**0.5
+
+
+def patient_weights(patients: np.ndarray) -> np.ndarray:
+    """A weight per image such that each patient weighs 1, however many images they have."""
+    return 1 / np.bincount(patients)[patients]
