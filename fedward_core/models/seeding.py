@@ -1,0 +1,31 @@
+"""Initial weights that follow from the plan's seed, so that sites agree on them without exchanging any."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+_GLOBAL_GENERATOR = threading.RLock()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[torch.Generator]:
+    """Seed torch's global generator, which timm draws from, and put it back afterwards. Yields our own."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield torch.Generator().manual_seed(seed)
+
+
+def initialise(module: nn.Module, generator: torch.Generator, gain: float = math.sqrt(2)) -> None:
+    """He initialisation, which keeps the signal's scale where BatchNorm is frozen and cannot."""
+    with torch.no_grad():
+        for layer in module.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                bound = gain * math.sqrt(3 / layer.weight[0].numel())
+                # Uniform draws are the same bit for bit on every processor; normal ones are not.
+                layer.weight.copy_((torch.rand(layer.weight.shape, generator=generator) * 2 - 1) * bound)
+                if layer.bias is not None:
+                    layer.bias.zero_()
