@@ -1,0 +1,1 @@
+"""Packed BFV: sites encrypt integer vectors, and a coordinator without the key adds them exactly."""
