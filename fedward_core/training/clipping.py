@@ -1,0 +1,95 @@
+"""The sum of clipped per-patient gradients, on whose sensitivity patient privacy rests."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedward_core.models.classifier import Network
+from fedward_core.training.hardware import Hardware
+from fedward_core.training.passes import Pass
+from fedward_core.training.tape import Tape, UntapedError
+from fedward_core.training.terms import Explicit, Term
+
+CLIP_MARGIN = 2.0**-10
+"""Patients are clipped this much below the bound, which leaves room for the rounding of float32 sums."""
+
+
+class GradientSum:
+    """Adds up passes in float64, for a network in eval mode whose parameters stay as they are."""
+
+    def __init__(self, network: Network, hardware: Hardware) -> None:
+        self._network, self._hardware = network, hardware
+        self._parameters = list(network.trainable().values())
+        self._tape: Tape | None = Tape(self._parameters, hardware.dtype)
+        self._totals: dict[int, Tensor] = {}
+
+    def add(self, inputs: Tensor, labels: Tensor) -> None:
+        """Add the gradient of these images, unclipped."""
+        for position, gradient in self._plain(inputs, labels).items():
+            self._accumulate(position, gradient)
+
+    def add_clipped(self, inputs: Tensor, labels: Tensor, layout: Pass, *, rows: int, clip: float) -> None:
+        """Add each patient's gradient, scaled down to a norm of at most `clip`."""
+        if self._tape is not None:
+            # Kernels, and so their rounding, change with the batch's shape. With one shape for every pass,
+            # a patient's gradient does not depend on who else was sampled.
+            loss = partial(summed_loss, self._network, _padded(inputs, rows), labels, self._hardware)
+            try:
+                return self._clip(self._tape.terms(loss, layout, rows), clip)
+            except UntapedError:
+                self._tape = None
+        counts = layout.counts.tolist()
+        alone = Pass(np.zeros(1, int), np.ones(1, int))
+        for own_inputs, own_labels in zip(inputs.split(counts), labels.split(counts), strict=True):
+            gradients = self._plain(own_inputs, own_labels).items()
+            self._clip({at: Explicit(each[None], alone, _like(each)) for at, each in gradients}, clip)
+        return None
+
+    def flat(self) -> np.ndarray:
+        sizes = [parameter.numel() for parameter in self._parameters]
+        flat = torch.zeros(sum(sizes), dtype=torch.float64)
+        pieces = flat.split(sizes)
+        for position, total in self._totals.items():
+            pieces[position].view(total.shape).copy_(total)
+        return flat.numpy()
+
+    def _clip(self, terms: dict[int, Term], clip: float) -> None:
+        norms = torch.stack([term.squared_norms() for term in terms.values()]).sum(0).sqrt()
+        weights = (clip * (1 - CLIP_MARGIN) / norms).clamp(max=1)
+        weights = torch.where(norms.isfinite(), weights, 0).float()
+        for position, term in terms.items():
+            self._accumulate(position, term.weighted_sum(weights))
+
+    def _plain(self, inputs: Tensor, labels: Tensor) -> dict[int, Tensor]:
+        loss = summed_loss(self._network, inputs, labels, self._hardware)
+        gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+        return {position: gradient for position, gradient in enumerate(gradients) if gradient is not None}
+
+    def _accumulate(self, position: int, values: Tensor) -> None:
+        if position in self._totals:
+            self._totals[position] += values
+        else:
+            self._totals[position] = values.double()
+
+
+def summed_loss(network: nn.Module, inputs: Tensor, labels: Tensor, hardware: Hardware) -> Tensor:
+    """Cross-entropy, summed over the rows that have a label."""
+    with hardware.autocast():
+        logits = network(inputs.to(hardware.device))
+    return nn.functional.cross_entropy(
+        logits[: len(labels)].float(), labels.to(hardware.device), reduction="sum"
+    )
+
+
+def _padded(inputs: Tensor, rows: int) -> Tensor:
+    if len(inputs) == rows:
+        return inputs
+    last = inputs.movedim(1, -1)
+    return torch.cat([last, last.new_zeros(rows - len(inputs), *last.shape[1:])]).movedim(-1, 1)
+
+
+def _like(gradient: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda values: values.view(gradient.shape)

@@ -1,0 +1,70 @@
+"""What the trained part of a model reads: cached features, or pixels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedward_core.data.images import read_images
+from fedward_core.errors import DataError
+from fedward_core.models.classifier import Classifier
+from fedward_core.training.feature_cache import cached_features
+from fedward_core.training.pixels import flip_at_random, normalise
+
+MEMORY_BYTES = 2**30
+"""Decoded images are kept up to this size. A larger set is decoded again at each use."""
+
+
+class Inputs:
+    """The input of `model.private` for each of `images`."""
+
+    def __init__(self, model: Classifier, images: Sequence[str], cache: Path) -> None:
+        self._images = list(images)
+        self._side, self._mean, self._std = model.settings.image_size, model.mean, model.std
+        self._features = self._pixels = None
+        if model.backbone is not None:
+            self._features = cached_features(model.backbone, self._images, cache)
+        elif len(self) * 3 * self._side**2 <= MEMORY_BYTES:
+            self._pixels = read_images(self._images, self._side)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def take(self, indices: np.ndarray, *, augment: bool = False) -> Tensor:
+        """A new float32 batch. `augment` flips pixels at random and leaves features alone."""
+        if self._features is not None:
+            return torch.from_numpy(self._features[indices])
+        if self._pixels is not None:
+            pixels = self._pixels[indices]
+        else:
+            pixels = read_images([self._images[index] for index in indices], self._side)
+        if augment:
+            flip_at_random(pixels)
+        return normalise(pixels, self._mean, self._std)
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        """Everything in order, as C-contiguous float32 arrays of at most `size` rows."""
+        for start in range(0, len(self), size):
+            yield self.take(np.arange(start, min(start + size, len(self)))).contiguous().numpy()
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: np.ndarray
+    patients: np.ndarray
+    """Each image's patient, numbered from 0."""
+
+    def __post_init__(self) -> None:
+        if not len(self.inputs) == len(self.labels) == len(self.patients):
+            raise DataError(
+                f"{len(self.inputs)} images have {len(self.labels)} labels and {len(self.patients)} "
+                "patient numbers. Give one of each per image."
+            )
+
+    @property
+    def patient_count(self) -> int:
+        return int(self.patients.max(initial=-1)) + 1

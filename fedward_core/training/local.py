@@ -1,0 +1,124 @@
+"""What a site does with a model and its own images."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedward_core.dp.mechanism import Mechanism
+from fedward_core.models.classifier import Classifier
+from fedward_core.settings import TrainingSettings
+from fedward_core.training.clipping import GradientSum, summed_loss
+from fedward_core.training.hardware import FLOAT32_CPU, Hardware
+from fedward_core.training.inputs import Examples, Inputs
+from fedward_core.training.optimiser import Optimiser
+from fedward_core.training.passes import deal, rows_per_pass
+
+
+@torch.no_grad()
+def predict(model: Classifier, inputs: Inputs) -> np.ndarray:
+    """Probabilities, images x classes, in float32 throughout."""
+    hardware = _hardware_for(model)
+    probabilities = np.empty((len(inputs), model.classes), np.float32)
+    with hardware.hosting(model.private.eval()):
+        for images in _split(np.arange(len(inputs)), rows_per_pass(model.input_shape)):
+            logits = model.private(inputs.take(images).to(hardware.device))
+            probabilities[images] = logits.softmax(1).cpu().numpy()
+    return probabilities
+
+
+def train(
+    model: Classifier,
+    examples: Examples,
+    settings: TrainingSettings,
+    *,
+    mechanism: Mechanism | None,
+    size: int,
+) -> None:
+    """Train `model` in place: by the steps of `mechanism`, or else for ordinary epochs.
+
+    `size` is the declared number of images. The true one is private, so DP-SGD must not divide by it.
+    """
+    hardware = _hardware_for(model)
+    with hardware.hosting(model.private):
+        parameters = list(model.private.trainable().values())
+        optimiser = Optimiser(parameters, settings)
+        if mechanism is None:
+            for _ in range(settings.local_epochs):
+                _epoch(model, examples, settings, optimiser, hardware)
+            return
+        for _ in range(mechanism.steps):
+            patients = mechanism.sample(examples.patient_count)
+            total = _sum(model, examples, patients, mechanism.clip, settings.augment, hardware)
+            gradient = torch.from_numpy(mechanism.add_noise(total)).div_(mechanism.sample_rate * size)
+            pieces = gradient.split([parameter.numel() for parameter in parameters])
+            for parameter, piece in zip(parameters, pieces, strict=True):
+                parameter.grad = torch.empty_like(parameter).copy_(piece.view(parameter.shape))
+            optimiser.step()
+
+
+def gradient_sum(
+    model: Classifier, examples: Examples, patients: np.ndarray | None, *, clip: float | None, augment: bool
+) -> np.ndarray:
+    """The float64 sum, over `patients` or everyone, of each one's gradient clipped to `clip`. No noise.
+
+    It has `model.parameter_count` values. The model runs in eval mode and is left unchanged.
+    """
+    hardware = _hardware_for(model)
+    with hardware.hosting(model.private):
+        return _sum(model, examples, patients, clip, augment, hardware)
+
+
+def _sum(
+    model: Classifier,
+    examples: Examples,
+    patients: np.ndarray | None,
+    clip: float | None,
+    augment: bool,
+    hardware: Hardware,
+) -> np.ndarray:
+    # In eval mode BatchNorm neither mixes patients nor learns from them.
+    total = GradientSum(model.private.eval(), hardware)
+    rows = rows_per_pass(model.input_shape)
+    owners = examples.patients
+    images = np.arange(len(owners)) if patients is None else np.flatnonzero(np.isin(owners, patients))
+    if clip is None:
+        for part in _split(images, rows):
+            total.add(*_batch(examples, part, augment))
+    else:
+        for layout in deal(owners, images, rows):
+            total.add_clipped(*_batch(examples, layout.images, augment), layout, rows=rows, clip=clip)
+    return total.flat()
+
+
+def _epoch(
+    model: Classifier,
+    examples: Examples,
+    settings: TrainingSettings,
+    optimiser: Optimiser,
+    hardware: Hardware,
+) -> None:
+    order = torch.randperm(len(examples.labels)).numpy()
+    batches = _split(order, settings.batch_size or max(len(order), 1))
+    if len(batches) > 1 and len(batches[-1]) == 1 < len(batches[0]):
+        batches[-2:] = [np.concatenate(batches[-2:])]
+    # BatchNorm normalises over one forward pass, so a model that has it gets larger ones.
+    rows = rows_per_pass(model.input_shape) * (8 if model.statistic_count else 1)
+    for batch in batches:
+        model.private.train(len(batch) > 1 or not model.statistic_count)
+        for part in np.array_split(batch, -(-len(batch) // rows)):
+            loss = summed_loss(model.private, *_batch(examples, part, settings.augment), hardware)
+            (loss / len(batch)).backward()
+        optimiser.step()
+
+
+def _batch(examples: Examples, images: np.ndarray, augment: bool) -> tuple[Tensor, Tensor]:
+    return examples.inputs.take(images, augment=augment), torch.from_numpy(examples.labels[images]).long()
+
+
+def _split(images: np.ndarray, size: int) -> list[np.ndarray]:
+    return [images[start : start + size] for start in range(0, len(images), size)]
+
+
+def _hardware_for(model: Classifier) -> Hardware:
+    """A head on cached features is too small to gain from a GPU or from bfloat16."""
+    return Hardware.detect() if model.backbone is None else FLOAT32_CPU

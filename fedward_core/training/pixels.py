@@ -1,0 +1,25 @@
+"""From decoded images to the tensor that a network reads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def normalise(pixels: np.ndarray, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """uint8 images x height x width x 3 to float32 images x 3 x height x width, stored channels last."""
+    count, height, width, _ = pixels.shape
+    # Whole rows, since broadcasting over three channels is several times slower.
+    scale = (1 / (255 * torch.tensor(std))).repeat(width)
+    shift = (torch.tensor(mean) / torch.tensor(std)).repeat(width)
+    rows = torch.from_numpy(pixels.astype(np.float32)).reshape(count, height, 3 * width)
+    return rows.mul_(scale).sub_(shift).view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def flip_at_random(pixels: np.ndarray) -> None:
+    """Flip each image left to right and top to bottom, each with probability one half, in place."""
+    images = torch.from_numpy(pixels)
+    for axis in (1, 2):
+        chosen = torch.rand(len(images)) < 0.5
+        images[chosen] = images[chosen].flip(axis)
