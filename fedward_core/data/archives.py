@@ -1,0 +1,62 @@
+"""Images inside an `.npz`: how they are named, and reading them without unpacking twice."""
+
+import functools
+import hashlib
+import re
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+MAX_BYTES_IN_MEMORY = 64 * 2**20
+
+_REFERENCE = re.compile(r"(.+\.npz)::(\w+)/(\d+)", re.IGNORECASE | re.DOTALL)
+
+
+def reference(archive: Path, array: str, index: int) -> str:
+    return f"{archive}::{array}/{index}"
+
+
+def archived_pixels(image: str) -> NDArray[np.generic] | None:
+    """The pixels that `image` refers to, or None if it names a file of its own."""
+    match = _REFERENCE.fullmatch(image)
+    if match is None:
+        return None
+    archive = _path(match[1])
+    status = archive.stat()
+    return _array(archive, match[2], status.st_mtime_ns, status.st_size)[int(match[3])]
+
+
+def shape_of(archive: Path, array: str) -> tuple[int, ...]:
+    """An array's shape, from its header alone."""
+    with zipfile.ZipFile(archive) as packed, packed.open(f"{array}.npy") as member:
+        np.lib.format.read_magic(member)
+        return np.lib.format.read_array_header_1_0(member)[0]
+
+
+_path = functools.lru_cache(maxsize=8)(Path)
+
+
+@functools.lru_cache(maxsize=6)
+def _array(archive: Path, array: str, *_version: int) -> NDArray[np.generic]:
+    with zipfile.ZipFile(archive) as packed:
+        entry = packed.getinfo(f"{array}.npy")
+        with packed.open(entry) as member:
+            if entry.file_size <= MAX_BYTES_IN_MEMORY:
+                return np.lib.format.read_array(member)
+            cache = user_cache_path("fedward") / "arrays"
+            key = ascii((str(archive), array, entry.CRC, entry.file_size))
+            unpacked = cache / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
+            if not unpacked.exists():
+                cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+                with tempfile.TemporaryDirectory(dir=cache, prefix=".draft-") as folder:
+                    draft = Path(folder) / unpacked.name
+                    draft.touch(mode=0o600)
+                    with draft.open("wb") as file:
+                        shutil.copyfileobj(member, file, 2**22)
+                    draft.replace(unpacked)
+    return np.load(unpacked, mmap_mode="r")
