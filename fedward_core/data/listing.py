@@ -1,0 +1,47 @@
+"""What a source says about its images, in its own words, before anything is checked."""
+
+import unicodedata
+from dataclasses import dataclass
+
+MAX_IMAGES = 5_000_000
+
+
+@dataclass(slots=True)
+class Entry:
+    row: str
+    """Where the user finds it."""
+    image: str
+    """An absolute reference, or empty if there is none to be had."""
+    name: str
+    """What the image is called, in a way that survives moving its folder."""
+    label: str
+    patient: str = ""
+    site: str = ""
+    split: str = ""
+    fault: str = ""
+    """What the source already knows to be wrong with it."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    classes: tuple[str, ...] = ()
+    """The source's own order of classes, if it has one."""
+    notes: tuple[str, ...] = ()
+
+
+def tidy(text: str) -> str:
+    """`text` without stray spaces or invisible marks, and with accents composed."""
+    if not text.isascii():
+        text = "".join(c for c in unicodedata.normalize("NFC", text) if unicodedata.category(c) != "Cf")
+    return " ".join(text.split())
+
+
+def fold(text: str) -> str:
+    """A key that is the same for spellings that differ only in case or spacing."""
+    return tidy(text).casefold()
+
+
+def some(names: list[str]) -> str:
+    """The first few of `names`, for a message."""
+    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

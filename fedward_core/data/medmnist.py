@@ -1,0 +1,114 @@
+"""MedMNIST sets by name, and any `.npz` laid out like them."""
+
+import ast
+import functools
+import hashlib
+import importlib.metadata
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedward_core.data.archives import reference, shape_of
+from fedward_core.data.catalogue import SPLITS
+from fedward_core.data.listing import MAX_IMAGES, Entry, Listing
+from fedward_core.errors import DataError
+from fedward_core.schema import nearest
+
+_SECONDS_OF_SILENCE = 60
+
+
+def fetch(name: str, size: int) -> Path:
+    """The set's file, in the folder that the `medmnist` package uses. It is downloaded once."""
+    name = name.strip().lower()
+    if name not in _registry():
+        raise DataError(f'MedMNIST has no set "{name}". Did you mean "{nearest(name, list(_registry()))}"?')
+    _refuse_unsupported(name)
+    variant = "" if size == 28 else f"_{size}"
+    path = Path.home() / ".medmnist" / f"{name}{variant}.npz"
+    if not path.exists():
+        _download(_registry()[name][f"url{variant}"], _registry()[name][f"MD5{variant}"], path)
+    return path
+
+
+def list_archive(path: Path) -> Listing:
+    """A file that keeps its official name gets its official class names; any other, its label numbers."""
+    name = re.sub(r"_\d+$", "", path.stem.lower())
+    official: dict[str, str] = {}
+    if name in _registry():
+        _refuse_unsupported(name)
+        official = _registry()[name]["label"]
+    entries = []
+    for split, labels in _labels_by_split(path).items():
+        array = f"{split}_images"
+        for index, label in enumerate(labels):
+            image, text = reference(path, array, index), official.get(label, label)
+            entries.append(
+                Entry(f"{path.name} {array}[{index}]", image, f"{split}/{index}", text, split=split)
+            )
+    return Listing(entries, classes=tuple(official.values()))
+
+
+def _labels_by_split(path: Path) -> dict[str, list[str]]:
+    found = {}
+    try:
+        with np.load(path) as arrays:
+            for split in SPLITS:
+                if f"{split}_images" not in arrays.files:
+                    continue
+                shape, label_shape = shape_of(path, f"{split}_images"), shape_of(path, f"{split}_labels")
+                if len(shape) < 3 or shape[3:] not in ((), (1,), (3,), (4,)):
+                    raise ValueError(f"{split}_images has the shape {shape}, so it is 3D or not images")
+                if label_shape[1:] not in ((), (1,)):
+                    raise ValueError(f"{split}_labels has the shape {label_shape}, so it is multi-label")
+                if label_shape[0] != shape[0]:
+                    raise ValueError(f"{split} has {shape[0]} images and {label_shape[0]} labels")
+                if shape[0] > MAX_IMAGES:
+                    raise ValueError(f"{split} has over {MAX_IMAGES:,} images")
+                found[split] = arrays[f"{split}_labels"].ravel().astype(str).tolist()
+        if not found:
+            raise ValueError("it has no train_images")
+    except Exception as error:  # The zip and numpy layers each have their own errors.
+        raise DataError(
+            f"{path} cannot be used: {error}. It needs train_images (N x height x width, or x 3) and "
+            "train_labels (one per image), and may have the same for val and test."
+        ) from None
+    return found
+
+
+def _refuse_unsupported(name: str) -> None:
+    kind = "3D" if name.endswith("3d") else _registry()[name]["task"].partition(",")[0]
+    if kind in ("3D", "multi-label"):
+        raise DataError(f"{name} is a {kind} set. Choose one with one label per 2D image, such as pathmnist.")
+
+
+@functools.cache
+def _registry() -> dict[str, dict[str, Any]]:
+    """`medmnist.INFO`, read as data: importing the package loads torch and writes to the home folder."""
+    source = importlib.metadata.distribution("medmnist").locate_file("medmnist/info.py")
+    statements = ast.parse(Path(str(source)).read_bytes()).body
+    assignments = {ast.unparse(s.targets[0]): s.value for s in statements if isinstance(s, ast.Assign)}
+    return ast.literal_eval(assignments["INFO"])
+
+
+def _download(url: str, md5: str, path: Path) -> None:
+    import http.client
+    import urllib.request
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+            draft, digest = Path(folder) / path.name, hashlib.md5(usedforsecurity=False)
+            with urllib.request.urlopen(url, timeout=_SECONDS_OF_SILENCE) as reply, draft.open("wb") as file:
+                while block := reply.read(2**20):
+                    digest.update(block)
+                    file.write(block)
+            if digest.hexdigest() != md5:
+                raise OSError("its checksum is not the published one")
+            draft.replace(path)
+    except (OSError, http.client.HTTPException) as error:
+        raise DataError(
+            f"{path.name} could not be downloaded ({error}). Fetch {url} yourself and set data.path to it."
+        ) from None

@@ -1,0 +1,78 @@
+"""The way in: from a machine's data settings to its catalogue."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedward_core.data import medmnist
+from fedward_core.data.catalogue import Catalogue
+from fedward_core.data.folders import find_images, list_folder
+from fedward_core.data.generated import list_generated
+from fedward_core.data.listing import Listing, some
+from fedward_core.data.survey import Survey, survey
+from fedward_core.data.tables import list_table
+from fedward_core.errors import DataError
+from fedward_core.settings import DataSettings
+
+__all__ = ["find_images", "read_catalogue", "survey_data"]
+
+MAX_PROBLEMS_SHOWN = 20
+
+# Only these stand for their folder. Any other table there might be a model's predictions.
+_FOLDER_TABLE = re.compile(r"labels\.(csv|tsv|xlsx)|ham10000_metadata(\.csv|\.tab|\.txt)?", re.IGNORECASE)
+
+
+def read_catalogue(
+    settings: DataSettings, *, classes: Sequence[str] = (), scratch: Path | None = None, seed: int = 0
+) -> Catalogue:
+    """Every row of the data, or one error that lists what is wrong by row.
+
+    Labels map onto `classes` if there are any. `scratch` and `seed` serve generated tiles only.
+    """
+    found = survey_data(settings, classes=classes, scratch=scratch, seed=seed)
+    if found.problems:
+        lines = [problem.text for problem in found.problems[:MAX_PROBLEMS_SHOWN]]
+        if more := len(found.problems) - len(lines):
+            lines.append(f"... and {more:,} more. `fedward data check` lists them all.")
+        raise DataError("\n".join(lines))
+    return found.catalogue
+
+
+def survey_data(
+    settings: DataSettings, *, classes: Sequence[str] = (), scratch: Path | None = None, seed: int = 0
+) -> Survey:
+    """Like `read_catalogue`, but problems with rows are returned instead of raised."""
+    if settings.path is not None and settings.medmnist is not None:
+        raise DataError("data.path and data.medmnist are both set. Keep one.")
+    if settings.path is not None:
+        listing = _list_path(settings.path, settings, classes)
+    elif settings.medmnist is not None:
+        listing = medmnist.list_archive(medmnist.fetch(settings.medmnist, settings.medmnist_size))
+    elif settings.generated is None:
+        raise DataError("No data is named. Set data.path, or data.medmnist.")
+    elif scratch is None:
+        raise ValueError("Generated tiles need a scratch folder.")
+    else:
+        listing = list_generated(settings.generated, seed, classes, scratch)
+    generated = settings.path is None and settings.medmnist is None
+    return survey(listing, settings, tuple(classes), generated=generated)
+
+
+def _list_path(written: str, settings: DataSettings, classes: Sequence[str]) -> Listing:
+    # Links are kept as written: a linked table's images lie beside the link.
+    path = Path(os.path.normpath(Path(written).expanduser().absolute()))
+    try:
+        if not written.strip() or not (path.is_file() or path.is_dir()):
+            raise DataError(
+                f'data.path "{written}" is not a file or a folder (looked for {path}). Correct it.'
+            )
+        if path.is_file():
+            is_archive = path.suffix.lower() == ".npz"
+            return medmnist.list_archive(path) if is_archive else list_table(path, settings.columns)
+        tables = sorted(child.name for child in path.iterdir() if _FOLDER_TABLE.fullmatch(child.name))
+        if len(tables) > 1:
+            raise DataError(f"{path} holds {some(tables)}. Set data.path to the table that you mean.")
+        return list_table(path / tables[0], settings.columns) if tables else list_folder(path, classes)
+    except OSError as error:
+        raise DataError(f"{error.filename or path} cannot be read: {error.strerror}. Check it.") from None
