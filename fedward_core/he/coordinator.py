@@ -2,12 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from tenseal import sealapi
 
 from fedward_core.errors import IntegrityError, RangeError, StudyError
 from fedward_core.he import wire
-from fedward_core.he.packing import MAX_UPLOADS, Width, magnitude, pack
-from fedward_core.he.seal import Bridge, context
+from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, MAX_UPLOADS, STEP, Width, magnitude, pack
+from fedward_core.he.seal import expanded
 
 
 class EncryptedSum:
@@ -16,11 +15,10 @@ class EncryptedSum:
     def __init__(self, length: int, width: Width) -> None:
         self._length = length
         self._width = width
-        self._evaluator = sealapi.Evaluator(context())
-        self._totals: list[sealapi.Ciphertext] = []
+        self._totals = np.zeros((width.blocks(length), 2, DEGREE), np.uint64)
         self._key_id: bytes | None = None
         self._uploads = 0
-        self._first_seeds: set[bytes] = set()
+        self._fingerprints: set[bytes] = set()
         self._headroom = width.limit
 
     def add(self, ciphertext: bytes) -> None:
@@ -30,39 +28,34 @@ class EncryptedSum:
         if self._uploads == MAX_UPLOADS:
             raise RangeError(f"A sum is exact for at most {MAX_UPLOADS:,} uploads. Use fewer sites a round.")
         self._check_headroom(header.bound, f"An upload bounded by {header.bound:,}")
-        with Bridge() as bridge:
-            for index, block in enumerate(blocks):
-                if index == 0:
-                    self._note_first_seed(bytes(block.mask))
-                addend = bridge.to_ciphertext(block)
-                if self._uploads:
-                    self._evaluator.add_inplace(self._totals[index], addend)
-                else:
-                    self._totals.append(addend)
+        for index, block in enumerate(expanded(blocks)):
+            if index == 0:
+                self._refuse_repeat(block.mask)
+            body, mask = self._totals[index]
+            _add_into(body[: len(block.body)], block.body)
+            _add_into(mask, block.mask)
         self._key_id = header.key_id
         self._uploads += 1
         self._headroom -= header.bound
 
     def add_plain(self, values: NDArray[np.integer]) -> None:
-        """Add integer noise, after at least one upload. The result shows only the noised sum."""
-        self._started_key_id()
+        """Add integer noise. The result is, bit for bit, what noised uploads would have summed to."""
         largest = magnitude(values)
         if len(values) != self._length:
             raise RangeError(f"The noise has {len(values):,} values. Draw {self._length:,}, as the sum has.")
         # The noise is secret, so its size stays out of the message.
         self._check_headroom(largest, "The noise")
-        with Bridge() as bridge:
-            for span, total in zip(self._width.spans(self._length), self._totals, strict=True):
-                self._evaluator.add_plain_inplace(total, bridge.to_plaintext(pack(values[span], self._width)))
+        for span, (body, _) in zip(self._width.spans(self._length), self._totals, strict=True):
+            _add_into(body, (STEP * pack(values[span], self._width) % CIPHER_MODULUS).view(np.uint64))
         self._headroom -= largest
 
     def to_bytes(self) -> bytes:
         """The sum so far, for the group's sites to decrypt."""
+        if self._key_id is None:
+            raise StudyError("The sum holds no upload, so nothing in it is encrypted. Add an upload first.")
         # The header states the width's limit: the true bound would tell of the largest noise value.
-        key_id = self._started_key_id()
-        header = wire.Header(wire.Kind.SUM, self._width, key_id, self._length, self._width.limit)
-        with Bridge() as bridge:
-            return wire.write(header, map(bridge.from_ciphertext, self._totals))
+        header = wire.Header(wire.Kind.SUM, self._width, self._key_id, self._length, self._width.limit)
+        return wire.write(header, map(wire.Block._make, self._totals))
 
     def _check_belongs(self, header: wire.Header) -> None:
         if header.kind is not wire.Kind.UPLOAD:
@@ -84,13 +77,16 @@ class EncryptedSum:
                 "values. Quantise more coarsely."
             )
 
-    def _note_first_seed(self, seed: bytes) -> None:
+    def _refuse_repeat(self, first_mask: NDArray[np.uint64]) -> None:
         # MAX_UPLOADS assumes independent errors. Those of a repeated upload would pile up instead.
-        if seed in self._first_seeds:
+        fingerprint = first_mask[:2].tobytes()
+        if fingerprint in self._fingerprints:
             raise IntegrityError("This upload is already in the sum. Add each upload once.")
-        self._first_seeds.add(seed)
+        self._fingerprints.add(fingerprint)
 
-    def _started_key_id(self) -> bytes:
-        if self._key_id is None:
-            raise StudyError("The sum holds no upload, so nothing in it is encrypted. Add an upload first.")
-        return self._key_id
+
+def _add_into(total: NDArray[np.uint64], addend: NDArray[np.uint64]) -> None:
+    """BFV's addition: coefficient by coefficient, modulo the cipher modulus."""
+    total += addend
+    # Below the modulus the unsigned difference wraps to a huge number, so the minimum is the residue.
+    np.minimum(total, total - np.uint64(CIPHER_MODULUS), out=total)

@@ -39,6 +39,10 @@ class Width(Enum):
         """How many coefficients `count` values fill."""
         return -(-count // self.value)
 
+    def blocks(self, count: int) -> int:
+        """How many plaintexts `count` values fill."""
+        return -(-self.coefficients(count) // DEGREE)
+
     def spans(self, length: int) -> Iterator[slice]:
         """Cut a vector into the blocks that fit one plaintext each."""
         size = DEGREE * self.value
@@ -56,17 +60,18 @@ def magnitude(values: NDArray[np.integer]) -> int:
 
 
 def pack(block: NDArray[np.integer], width: Width) -> NDArray[np.int64]:
-    """One block's coefficients, modulo the plain modulus. If narrow, its second half is the high lane."""
+    """One block's signed coefficients. If it is narrow, its second half is the high lane."""
     used = width.coefficients(len(block))
-    coefficients = block[:used].astype(np.int64)
+    coefficients = np.zeros(DEGREE, np.int64)
+    coefficients[: len(block) - used] = block[used:]
+    coefficients <<= _LANE_BITS
     # Lanes are added as signed numbers, with no offset, so a sum of packings is the packing of the sum.
-    coefficients[: len(block) - used] += block[used:].astype(np.int64, copy=False) << _LANE_BITS
-    coefficients &= PLAIN_MODULUS - 1
+    coefficients[:used] += block[:used].astype(np.int64, copy=False)
     return coefficients
 
 
 def unpack(coefficients: NDArray[np.int64], width: Width, block: NDArray[np.int64]) -> None:
-    """Fill `block` with the values that `pack` put into `coefficients`."""
+    """Fill `block` with the values that `pack` made into `coefficients`, given modulo the plain modulus."""
     used = width.coefficients(len(block))
     signed = _sign_extend(coefficients[:used], PLAIN_BITS)
     if width is Width.WIDE:

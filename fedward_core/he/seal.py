@@ -1,33 +1,32 @@
-"""SEAL's parameters, and the bridge between its objects and our buffers.
+"""SEAL's parameters, and the seeds that stand for the masks of fresh ciphertexts."""
 
-The bindings move data only by file path or one integer at a time. So we write and read SEAL's serial
-forms through an anonymous file in memory: no key or plaintext reaches a file system.
-"""
-
-import os
 import struct
+import tempfile
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import zstandard
-from numpy.typing import NDArray
 from tenseal import sealapi
 
+from fedward_core.errors import StudyError
+from fedward_core.he.memory import ciphertext_words
 from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, PLAIN_MODULUS
-from fedward_core.he.wire import POLYNOMIAL_BYTES, SEED_BYTES, WORD_BYTES, Block
+from fedward_core.he.wire import SEED_WORDS, WORD, Block
 
-# Magic, header size, major and minor version, compression, reserved, and size with this header.
-_FRAME = struct.Struct("<HBBBBHQ")
-# Parameter id, coefficient count, scale.
-_PLAINTEXT = struct.Struct("<32sQd")
-# Parameter id, NTT form, polynomials, degree, primes, scale, correction factor.
-_CIPHERTEXT = struct.Struct("<4Q?QQQdQ")
-# An array is a frame, a count and the words.
-_ARRAY_PREFIX_BYTES = _FRAME.size + WORD_BYTES
-_BLAKE2XB = b"\x01"
-_LARGEST_FORM_BYTES = 3 * POLYNOMIAL_BYTES
-_ZEROS = memoryview(bytes(POLYNOMIAL_BYTES))
+_SEED_BYTES = SEED_WORDS * WORD.itemsize
+
+
+def _frame(content: bytes) -> bytes:
+    """SEAL's uncompressed serial form. The version, 4.3, decides how it expands a stored seed."""
+    header = struct.Struct("<HBBBBHQ")
+    return header.pack(0xA15E, header.size, 4, 3, 0, 0, header.size + len(content)) + content
+
+
+# Generator 1 is Blake2xb.
+_BLANK_GENERATOR = _frame(b"\x01" + bytes(_SEED_BYTES))
+# In place of a seeded ciphertext's mask, SEAL leaves a word of ones and the generator's serial form.
+_SEED_MARK = b"\xff" * WORD.itemsize + _BLANK_GENERATOR[:-_SEED_BYTES]
 
 
 @cache
@@ -40,66 +39,32 @@ def context() -> sealapi.SEALContext:
     return sealapi.SEALContext(parameters, False, sealapi.SEC_LEVEL_TYPE.TC128)
 
 
-class Bridge:
-    """Carries objects into and out of SEAL. Each operation opens its own, so threads share nothing."""
-
-    def __enter__(self) -> Self:
-        self._file = os.memfd_create("fedward-seal")
-        self._path = f"/proc/self/fd/{self._file}"
-        self._decompressor = zstandard.ZstdDecompressor()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._file)
-
-    def load(self, target: Any, *parts: bytes | memoryview) -> Any:
-        """Fill a SEAL object from the parts of its uncompressed form. SEAL validates it."""
-        os.pwritev(self._file, [_frame(sum(map(len, parts))), *parts], 0)
-        target.load(context(), self._path)
-        return target
-
-    def save(self, source: Any) -> memoryview:
-        """A SEAL object's uncompressed form. The bindings cannot be told not to compress."""
-        source.save(self._path)
-        compressed = os.pread(self._file, _LARGEST_FORM_BYTES, _FRAME.size)
-        return memoryview(self._decompressor.decompress(compressed, _LARGEST_FORM_BYTES))
-
-    def to_plaintext(self, coefficients: NDArray[np.int64]) -> sealapi.Plaintext:
-        """The polynomial with these coefficients, each below the plain modulus."""
-        count = len(coefficients)
-        fields = _PLAINTEXT.pack(b"", count, 1.0)
-        return self.load(sealapi.Plaintext(), fields, _array_prefix(count), coefficients.data.cast("B"))
-
-    def from_plaintext(self, plaintext: sealapi.Plaintext) -> NDArray[np.int64]:
-        """All coefficients, with the trailing zeros that decryption drops."""
-        plaintext.resize(DEGREE)
-        return np.frombuffer(self.save(plaintext)[-POLYNOMIAL_BYTES:], "<i8")
-
-    def to_ciphertext(self, block: Block) -> sealapi.Ciphertext:
-        """A block of either kind. Places that its body leaves off decrypt to nothing of meaning."""
-        body = block.body, _ZEROS[len(block.body) :]
-        if len(block.mask) == SEED_BYTES:
-            parts = _array_prefix(DEGREE), *body, _frame(len(_BLAKE2XB) + SEED_BYTES) + _BLAKE2XB, block.mask
-        else:
-            parts = _array_prefix(2 * DEGREE), *body, b"", block.mask
-        return self.load(sealapi.Ciphertext(), _ciphertext_fields(), *parts)
-
-    def from_ciphertext(self, ciphertext: Any) -> Block:
-        """The block of a `Ciphertext`, or of the seeded form that symmetric encryption returns."""
-        words = self.save(ciphertext)[_CIPHERTEXT.size + _ARRAY_PREFIX_BYTES :]
-        mask_bytes = POLYNOMIAL_BYTES if isinstance(ciphertext, sealapi.Ciphertext) else SEED_BYTES
-        return Block(words[:POLYNOMIAL_BYTES], words[-mask_bytes:])
+def seeded_block(ciphertext: Any) -> Block:
+    """The body and seed of what `Encryptor.encrypt_symmetric` returns."""
+    body, mask = ciphertext_words(ciphertext)
+    marked_seed = mask.view(np.uint8)[: len(_SEED_MARK) + _SEED_BYTES].tobytes()
+    if not marked_seed.startswith(_SEED_MARK):
+        raise StudyError("This build of TenSEAL seeds its ciphertexts in another way. Reinstall fedward.")
+    return Block(body, np.frombuffer(marked_seed, WORD, offset=len(_SEED_MARK)))
 
 
-def _frame(size: int) -> bytes:
-    # The version is fixed, since it decides how SEAL expands a stored seed.
-    return _FRAME.pack(0xA15E, _FRAME.size, 4, 3, 0, 0, _FRAME.size + size)
+def expanded(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks of an upload, with the masks that their seeds stand for."""
+    # Only loading a file makes SEAL expand a seed. The file holds the public seed and an empty body.
+    blank = _blank_seeded_ciphertext()
+    with tempfile.NamedTemporaryFile(prefix="fedward-seed-") as file:
+        file.write(blank)
+        for body, seed in blocks:
+            file.seek(len(blank) - _SEED_BYTES)
+            file.write(seed.data)
+            file.flush()
+            ciphertext = sealapi.Ciphertext()
+            ciphertext.load(context(), file.name)
+            yield Block(body, ciphertext_words(ciphertext)[1])
 
 
-def _array_prefix(count: int) -> bytes:
-    return _frame(WORD_BYTES * (1 + count)) + count.to_bytes(WORD_BYTES, "little")
-
-
-@cache
-def _ciphertext_fields() -> bytes:
-    return _CIPHERTEXT.pack(*context().first_parms_id(), False, 2, DEGREE, 1, 1.0, 1)
+def _blank_seeded_ciphertext() -> bytes:
+    # Parameter id, NTT form, polynomials, degree, primes, scale, correction factor.
+    fields = struct.pack("<4Q?QQQdQ", *context().first_parms_id(), False, 2, DEGREE, 1, 1.0, 1)
+    body = _frame(struct.pack("<Q", DEGREE) + bytes(DEGREE * WORD.itemsize))
+    return _frame(fields + body + _BLANK_GENERATOR)

@@ -9,8 +9,9 @@ from tenseal import sealapi
 
 from fedward_core.errors import IntegrityError, RangeError
 from fedward_core.he import wire
-from fedward_core.he.packing import Width, magnitude, pack, unpack
-from fedward_core.he.seal import Bridge, context
+from fedward_core.he.memory import ciphertext_words, plaintext_words
+from fedward_core.he.packing import DEGREE, PLAIN_MODULUS, Width, magnitude, pack, unpack
+from fedward_core.he.seal import context, expanded, seeded_block
 
 _KEY_FORMAT = b"FWHK\x01\x00"
 
@@ -24,9 +25,8 @@ class SecretKey:
     """
 
     def __init__(self, key: sealapi.SecretKey) -> None:
-        with Bridge() as bridge:
-            self._serial_form = bytes(bridge.save(key))
-        self._id = _key_id(self._serial_form)
+        self._polynomial = plaintext_words(key.data()).tobytes()
+        self._id = _key_id(self._polynomial)
         self._encryptor = sealapi.Encryptor(context(), key)
         self._decryptor = sealapi.Decryptor(context(), key)
 
@@ -37,20 +37,22 @@ class SecretKey:
 
     def to_bytes(self) -> bytes:
         """The secret itself: seal it before it travels, and store it for its owner alone."""
-        return _KEY_FORMAT + self._id + self._serial_form
+        return _KEY_FORMAT + self._id + self._polynomial
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
         """The key that `to_bytes` stored."""
         start = len(_KEY_FORMAT) + wire.KEY_ID_BYTES
-        serial_form = stored[start:]
-        if stored[:start] != _KEY_FORMAT + _key_id(serial_form):
+        polynomial = stored[start:]
+        if stored[:start] != _KEY_FORMAT + _key_id(polynomial):
             raise IntegrityError(
                 "The group key is damaged, or was written by another release of fedward. "
                 "Restore it from a backup or from another site of the group."
             )
-        with Bridge() as bridge:
-            return cls(bridge.load(sealapi.SecretKey(), serial_form))
+        # SEAL makes a key of the right shape only by generating one.
+        key = sealapi.KeyGenerator(context()).secret_key()
+        plaintext_words(key.data())[:] = np.frombuffer(polynomial, wire.WORD)
+        return cls(key)
 
     def encrypt(self, values: NDArray[np.integer], width: Width, *, bound: int) -> bytes:
         """An upload. `bound` travels in the clear, so it must not depend on the values."""
@@ -62,10 +64,8 @@ class SecretKey:
         if magnitude(values) > bound:
             raise RangeError(f"A value to encrypt exceeds its declared bound of {bound:,}. Clip it first.")
         header = wire.Header(wire.Kind.UPLOAD, width, self._id, len(values), bound)
-        with Bridge() as bridge:
-            plaintexts = (bridge.to_plaintext(pack(values[span], width)) for span in width.spans(len(values)))
-            ciphertexts = map(self._encryptor.encrypt_symmetric, plaintexts)
-            return wire.write(header, map(bridge.from_ciphertext, ciphertexts))
+        blocks = (self._encrypt_block(values[span], width) for span in width.spans(len(values)))
+        return wire.write(header, blocks)
 
     def decrypt(self, ciphertext: bytes) -> NDArray[np.int64]:
         """The values of a sum, or of one upload."""
@@ -75,16 +75,27 @@ class SecretKey:
                 f"The ciphertext is under key {header.key_id.hex()}, not {self._id.hex()}. "
                 "Use the key of the study and group that it belongs to."
             )
+        if header.kind is wire.Kind.UPLOAD:
+            blocks = expanded(blocks)
         values = np.empty(header.length, np.int64)
-        plaintext = sealapi.Plaintext()
-        with Bridge() as bridge:
-            for span, block in zip(header.width.spans(header.length), blocks, strict=True):
-                self._decryptor.decrypt(bridge.to_ciphertext(block), plaintext)
-                unpack(bridge.from_plaintext(plaintext), header.width, values[span])
+        for span, block in zip(header.width.spans(header.length), blocks, strict=True):
+            unpack(self._decrypt_block(block), header.width, values[span])
         return values
 
+    def _encrypt_block(self, values: NDArray[np.integer], width: Width) -> wire.Block:
+        plaintext = sealapi.Plaintext(DEGREE)
+        plaintext_words(plaintext).view(np.int64)[:] = pack(values, width) & (PLAIN_MODULUS - 1)
+        return seeded_block(self._encryptor.encrypt_symmetric(plaintext))
 
-def _key_id(serial_form: bytes) -> bytes:
-    # The key's polynomial alone, which does not change with the SEAL release that serialised it.
-    polynomial = serial_form[-wire.POLYNOMIAL_BYTES :]
+    def _decrypt_block(self, block: wire.Block) -> NDArray[np.int64]:
+        ciphertext, plaintext = sealapi.Ciphertext(), sealapi.Plaintext()
+        ciphertext.resize(context(), 2)
+        body, mask = ciphertext_words(ciphertext)
+        body[: len(block.body)], mask[:] = block
+        self._decryptor.decrypt(ciphertext, plaintext)
+        plaintext.resize(DEGREE)  # Decryption drops trailing zeros.
+        return plaintext_words(plaintext).view(np.int64)
+
+
+def _key_id(polynomial: bytes) -> bytes:
     return hashlib.sha256(b"fedward group key id" + polynomial).digest()[: wire.KEY_ID_BYTES]

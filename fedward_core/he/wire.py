@@ -9,14 +9,14 @@ from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedward_core.errors import IntegrityError
 from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, Width
 
-WORD_BYTES = 8
-SEED_BYTES = 64
+WORD = np.dtype("<u8")
+SEED_WORDS = 8
 KEY_ID_BYTES = 16
-POLYNOMIAL_BYTES = DEGREE * WORD_BYTES
 
 _MAGIC = b"FWHE"
 _VERSION = 1
@@ -31,9 +31,9 @@ class Kind(Enum):
     SUM = 2
 
     @property
-    def mask_bytes(self) -> int:
+    def mask_words(self) -> int:
         """A fresh mask is a seed's expansion, so the seed stands for it. A sum of masks has no seed."""
-        return SEED_BYTES if self is Kind.UPLOAD else POLYNOMIAL_BYTES
+        return SEED_WORDS if self is Kind.UPLOAD else DEGREE
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Block(NamedTuple):
     A coefficient of the body is needed only to decrypt its own place, so unused places are left off.
     """
 
-    body: memoryview
-    mask: memoryview
+    body: NDArray[np.uint64]
+    mask: NDArray[np.uint64]
 
 
 def write(header: Header, blocks: Iterable[Block]) -> bytes:
@@ -63,8 +63,8 @@ def write(header: Header, blocks: Iterable[Block]) -> bytes:
     kind, width = header.kind.value, header.width.value
     stream.write(_HEADER.pack(_MAGIC, _VERSION, kind, width, header.key_id, header.length, header.bound))
     for span, block in zip(header.width.spans(header.length), blocks, strict=True):
-        stream.write(block.body[: _body_bytes(header.width, span.stop - span.start)])
-        stream.write(block.mask)
+        stream.write(block.body[: header.width.coefficients(span.stop - span.start)].data)
+        stream.write(block.mask.data)
     stream.write(_CHECKSUM.pack(zlib.crc32(stream.getbuffer())))
     return stream.getvalue()
 
@@ -72,18 +72,18 @@ def write(header: Header, blocks: Iterable[Block]) -> bytes:
 def read(ciphertext: bytes) -> tuple[Header, Iterator[Block]]:
     """Check the whole of a ciphertext, so that no block can fail later, and give views of its blocks."""
     header = _read_header(ciphertext)
-    content = memoryview(ciphertext)[: -_CHECKSUM.size]
-    block_count = -(-header.width.coefficients(header.length) // DEGREE)
-    size = _HEADER.size + _body_bytes(header.width, header.length) + block_count * header.kind.mask_bytes
-    if len(content) != size:
-        raise _malformed(f"it has {len(ciphertext):,} bytes where {size + _CHECKSUM.size:,} are due")
-    if _CHECKSUM.pack(zlib.crc32(content)) != ciphertext[size:]:
+    width, length = header.width, header.length
+    word_count = width.coefficients(length) + width.blocks(length) * header.kind.mask_words
+    end = _HEADER.size + word_count * WORD.itemsize
+    if len(ciphertext) != end + _CHECKSUM.size:
+        raise _malformed(f"it has {len(ciphertext):,} bytes where {end + _CHECKSUM.size:,} are due")
+    if _CHECKSUM.pack(zlib.crc32(memoryview(ciphertext)[:end])) != ciphertext[end:]:
         raise _malformed("its checksum does not match")
-    for block in _blocks(header, content):
-        for polynomial in block if header.kind is Kind.SUM else [block.body]:
-            if np.frombuffer(polynomial, "<u8").max() >= CIPHER_MODULUS:
-                raise _malformed("a coefficient exceeds the modulus")
-    return header, _blocks(header, content)
+    words = np.frombuffer(ciphertext, WORD, word_count, _HEADER.size)
+    polynomials = [words] if header.kind is Kind.SUM else (block.body for block in _blocks(header, words))
+    if any(polynomial.max(initial=0) >= CIPHER_MODULUS for polynomial in polynomials):
+        raise _malformed("a coefficient exceeds the modulus")
+    return header, _blocks(header, words)
 
 
 def _read_header(ciphertext: bytes) -> Header:
@@ -101,17 +101,11 @@ def _read_header(ciphertext: bytes) -> Header:
         raise _malformed(str(error)) from None
 
 
-def _blocks(header: Header, content: memoryview) -> Iterator[Block]:
-    end = _HEADER.size
-    for span in header.width.spans(header.length):
-        start = end
-        middle = start + _body_bytes(header.width, span.stop - span.start)
-        end = middle + header.kind.mask_bytes
-        yield Block(content[start:middle], content[middle:end])
-
-
-def _body_bytes(width: Width, count: int) -> int:
-    return width.coefficients(count) * WORD_BYTES
+def _blocks(header: Header, words: NDArray[np.uint64]) -> Iterator[Block]:
+    mask_words = header.kind.mask_words
+    for start in range(0, len(words), DEGREE + mask_words):
+        block = words[start : start + DEGREE + mask_words]
+        yield Block(block[:-mask_words], block[-mask_words:])
 
 
 def _malformed(reason: str) -> IntegrityError:

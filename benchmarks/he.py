@@ -1,0 +1,136 @@
+"""A whole round of encrypted averaging, beside TenSEAL's CKKS at NVFlare's settings.
+
+Three sites encrypt generated float updates, the coordinator adds them, and three sites decrypt the mean.
+Serialisation and quantisation are timed; making keys is not. The ratio is the worse one of CPU times.
+"""
+
+import argparse
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import tenseal
+from numpy.typing import NDArray
+
+from fedward_core.he.coordinator import EncryptedSum
+from fedward_core.he.packing import Width
+from fedward_core.he.site import SecretKey
+
+SITES = 3
+SIZES = (1_000_000, 11_000_000)
+CKKS_DEGREE = 8192
+# Both schemes must agree with the plain mean this closely, on updates between -1 and 1.
+TOLERANCE = 1e-5
+PHASES = ("encrypt", "add", "decrypt")
+
+
+@dataclass
+class Cost:
+    """CPU-seconds by phase over all parties, and one site's traffic."""
+
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    uploaded: int = 0
+    downloaded: int = 0
+
+    @property
+    def total(self) -> float:
+        return sum(self.seconds.values())
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        start = time.process_time()
+        yield
+        self.seconds[phase] += time.process_time() - start
+
+
+def bfv_round(updates: NDArray[np.float32], means: NDArray[np.float32]) -> Cost:
+    key, cost = SecretKey.generate(), Cost()
+    bound = Width.NARROW.limit // SITES
+    total = EncryptedSum(updates.shape[1], Width.NARROW)
+    for update in updates:
+        with cost.timing("encrypt"):
+            scaled = update * np.float32(bound)
+            upload = key.encrypt(np.rint(scaled, out=scaled).astype(np.int32), Width.NARROW, bound=bound)
+        with cost.timing("add"):
+            total.add(upload)
+    with cost.timing("add"):
+        download = total.to_bytes()
+    with cost.timing("decrypt"):
+        for mean in means:
+            np.multiply(key.decrypt(download), 1 / (SITES * bound), out=mean)
+    cost.uploaded, cost.downloaded = len(upload), len(download)
+    return cost
+
+
+def ckks_round(updates: NDArray[np.float32], means: NDArray[np.float32]) -> Cost:
+    """The fastest use we found: symmetric, every slot full, one chunk at a time so that it stays in cache.
+
+    Its one multiplication pays for itself: the rescaled sum has half the primes to send and decrypt.
+    """
+    secret = tenseal.context(
+        tenseal.SCHEME_TYPE.CKKS,
+        CKKS_DEGREE,
+        coeff_mod_bit_sizes=[60, 40, 40],
+        encryption_type=tenseal.ENCRYPTION_TYPE.SYMMETRIC,
+        n_threads=1,
+    )
+    secret.global_scale = 2**40
+    cost, slots = Cost(), CKKS_DEGREE // 2
+    for start in range(0, updates.shape[1], slots):
+        span = slice(start, start + slots)
+        with cost.timing("encrypt"):
+            uploads = [tenseal.ckks_vector(secret, update[span]).serialize() for update in updates]
+        with cost.timing("add"):
+            total = tenseal.ckks_vector_from(secret, uploads[0])
+            for upload in uploads[1:]:
+                total.add_(tenseal.ckks_vector_from(secret, upload))
+            download = total.mul_(1 / SITES).serialize()
+        with cost.timing("decrypt"):
+            for mean in means:
+                mean[span] = tenseal.ckks_vector_from(secret, download).decrypt()
+        cost.uploaded += len(uploads[0])
+        cost.downloaded += len(download)
+    return cost
+
+
+def compare(size: int) -> dict[str, Cost]:
+    """Each scheme's median round. They take turns, so that both meet the same load on the machine."""
+    updates = np.random.default_rng(0).uniform(-1, 1, (SITES, size)).astype(np.float32)
+    expected = updates.mean(axis=0)
+    rounds: dict[str, list[Cost]] = defaultdict(list)
+    for _ in range(3):
+        for name, play in (("bfv", bfv_round), ("ckks", ckks_round)):
+            means = np.full_like(updates, np.nan)
+            rounds[name].append(play(updates, means))
+            error = np.abs(means - expected).max()
+            if not error <= TOLERANCE:
+                raise AssertionError(f"{name} is {error} away from the plain mean")
+    return {name: sorted(costs, key=lambda cost: cost.total)[1] for name, costs in rounds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", type=int, default=SIZES, help="numbers of parameters")
+    ratios, uploads = {}, []
+    print(f"{'parameters':>12} scheme", *(f"{title:>8}" for title in (*PHASES, "round", "B up", "B down")))
+    for size in parser.parse_args().sizes:
+        costs = compare(size)
+        for name, cost in costs.items():
+            seconds = [f"{cost.seconds[phase]:8.4f}" for phase in PHASES] + [f"{cost.total:8.4f}"]
+            traffic = [f"{count / size:8.2f}" for count in (cost.uploaded, cost.downloaded)]
+            print(f"{size:12,} {name:6}", *seconds, *traffic, flush=True)
+        ratios[size] = round(costs["ckks"].total / costs["bfv"].total, 2)
+        uploads.append(round(costs["bfv"].uploaded / size, 3))
+    print(
+        json.dumps(
+            {"ratio": min(ratios.values()), "ratios": ratios, "upload_bytes_per_parameter": max(uploads)}
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()
