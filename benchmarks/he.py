@@ -79,11 +79,12 @@ def ckks_round(updates: NDArray[np.float32], means: NDArray[np.float32]) -> Cost
         n_threads=1,
     )
     secret.global_scale = 2**40
+    encrypt = tenseal._ts_cpp.CKKSVector  # A little faster than `ckks_vector`, which wraps it.
     cost, slots = Cost(), CKKS_DEGREE // 2
     for start in range(0, updates.shape[1], slots):
         span = slice(start, start + slots)
         with cost.timing("encrypt"):
-            uploads = [tenseal.ckks_vector(secret, update[span]).serialize() for update in updates]
+            uploads = [encrypt(secret.data, update[span].tolist()).serialize() for update in updates]
         with cost.timing("add"):
             total = tenseal.ckks_vector_from(secret, uploads[0])
             for upload in uploads[1:]:
