@@ -1,0 +1,64 @@
+"""How a site reaches the dealer, and through it the other parties. Sites only ever connect outward."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fedward_core.errors import PolicyError
+from fedward_core.identity import Identity
+from fedward_core.mpc.messages import ASKER, Hello, Purpose, Seat
+from fedward_core.mpc.party import Party
+from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, SITE, Channel, LostError, Wire, agree, turn_away
+
+
+@dataclass(frozen=True)
+class Link:
+    address: tuple[str, int]
+    """The dealer's."""
+    study_id: str
+    name: str
+    """This site's."""
+    identity: Identity
+    dealer_key: str
+    members: Mapping[str, str]
+    """Each site's public key, from the plan. No key is ever taken from the dealer."""
+
+
+class Connection:
+    """A site's authenticated connection to the dealer, good for one session."""
+
+    def __init__(self, link: Link, purpose: Purpose, *, patience: float) -> None:
+        self._link = link
+        hello = Hello(study_id=link.study_id, site=link.name)
+        try:
+            self.wire = Wire(socket.create_connection(link.address, GREETING_SECONDS), patience=patience)
+        except OSError:
+            raise LostError(silent=DEALER) from None
+        try:
+            self.wire.send((SITE, DEALER), hello.model_dump_json().encode())
+            key = agree(self.wire, link.identity, SITE, {DEALER: link.dealer_key}, hello)
+            self.to_dealer = Channel(self.wire, key, (SITE, DEALER))
+            self.from_dealer = Channel(self.wire, key, (DEALER, SITE))
+            self.to_dealer.send(purpose)
+        except LostError:
+            self.close()
+            raise LostError(silent=DEALER) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def take(self, seat: Seat) -> Party:
+        """Agree on a key with the other parties, which the dealer does not get."""
+        link, roster = self._link, seat.roster
+        peers = {position: site for position, site in enumerate(roster.sites) if position != seat.position}
+        if strangers := [site for site in peers.values() if site not in link.members]:
+            if seat.position != ASKER:
+                turn_away(self.wire, seat.position, ASKER)
+            raise PolicyError(f"{strangers[0]!r} is not in the plan, so {link.name} shares nothing with it.")
+        keys = {position: link.members[site] for position, site in peers.items()}
+        context = roster.model_copy(update={"study_id": link.study_id})
+        key = agree(self.wire, link.identity, seat.position, keys, context)
+        return Party(self.wire, key, seat, self.from_dealer)
+
+    def close(self) -> None:
+        self.wire.close()

@@ -1,0 +1,194 @@
+"""Frames on a socket, the keys that two or more parties agree on, and channels sealed with those keys."""
+
+import contextlib
+import hashlib
+import secrets
+import socket
+import struct
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import DTypeLike
+from pydantic import ValidationError
+
+from fedward_core.errors import IntegrityError, PolicyError, UnreachableError
+from fedward_core.identity import Identity
+from fedward_core.schema import Schema
+
+EVERYONE, SITE, DEALER = 253, 254, 255
+"""Addresses other than a party's position in its session. SITE is the far end of a link to the dealer."""
+MAX_CONTENT = 2**20
+MAX_FRAME = MAX_CONTENT + 16
+MAX_UNREAD = 2**32
+"""Bytes that may wait on one connection: more than the largest model's weights and one batch."""
+GREETING_SECONDS = 10.0
+SILENCE_SECONDS = 600.0
+
+Route = tuple[int, int]
+"""From whom, and to whom."""
+Message = TypeVar("Message", bound=Schema)
+
+_HEADER = struct.Struct("!BBI")
+_NONCE = struct.Struct("!BBxxQ")
+
+
+class LostError(UnreachableError):
+    """A connection closed, or the party at the position `silent` kept it waiting. Worth another try."""
+
+    def __init__(self, silent: int | None = None) -> None:
+        super().__init__("A party to encrypted inference was lost.")
+        self.silent = silent
+
+
+class Wire:
+    """One TCP connection. A thread always drains it, so two parties that both send never block each other."""
+
+    def __init__(self, connection: socket.socket, *, patience: float, max_unread: int = MAX_UNREAD) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(2 * patience)
+        self.patience, self.max_unread = patience, max_unread
+        self.closed = threading.Event()
+        self.relay: Callable[[Route, bytes], bool] = lambda route, frame: False
+        """Sees each frame first, and says whether it took it."""
+        self.on_close: Callable[[], None] = lambda: None
+        self._connection = connection
+        self._sending = threading.Lock()
+        self._arrival = threading.Condition()
+        self._inbox: defaultdict[Route, deque[bytes]] = defaultdict(deque)
+        self._unread = 0
+        threading.Thread(target=self._drain, name="fedward-wire", daemon=True).start()
+
+    def send(self, route: Route, frame: bytes) -> None:
+        try:
+            with self._sending:
+                self._connection.sendall(_HEADER.pack(*route, len(frame)) + frame)
+        except OSError:
+            raise LostError from None
+
+    def ready(self, route: Route, seconds: float) -> bool:
+        """Wait until `receive` would not."""
+        with self._arrival:
+            return bool(self._arrival.wait_for(lambda: self._inbox[route] or self.closed.is_set(), seconds))
+
+    def receive(self, route: Route, seconds: float | None = None) -> bytes:
+        with self._arrival:
+            if not self.ready(route, seconds or self.patience):
+                raise LostError(silent=route[0])
+            if not self._inbox[route]:
+                raise LostError
+            frame = self._inbox[route].popleft()
+            self._unread -= _HEADER.size + len(frame)
+            return frame
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+
+    def _drain(self) -> None:
+        with contextlib.suppress(OSError, LostError), self._connection.makefile("rb") as stream:
+            while len(header := stream.read(_HEADER.size)) == _HEADER.size:
+                source, target, length = _HEADER.unpack(header)
+                if length > min(MAX_FRAME, self.max_unread - self._unread):
+                    break
+                if len(frame := stream.read(length)) < length:
+                    break
+                if not self.relay((source, target), frame):
+                    with self._arrival:
+                        self._inbox[source, target].append(frame)
+                        self._unread += _HEADER.size + length
+                        self._arrival.notify()
+        self.close()
+        with self._sending:
+            self._connection.close()
+        with self._arrival:
+            self.closed.set()
+            self._arrival.notify()
+        self.on_close()
+
+
+class Channel:
+    """One direction, sealed by AES-GCM. The nonce holds route and count, so no frame can be moved or replayed."""
+
+    def __init__(self, wire: Wire, key: bytes, route: Route) -> None:
+        self._wire, self._cipher, self._route = wire, AESGCM(key), route
+        self._count = 0
+
+    def send(self, message: Schema) -> None:
+        self._seal(message.model_dump_json().encode())
+
+    def receive(self, kind: type[Message], seconds: float | None = None) -> Message:
+        return parse(kind, self._unseal(seconds))
+
+    def send_array(self, array: np.ndarray) -> None:
+        content = array.ravel().view(np.uint8)
+        for start in range(0, len(content), MAX_CONTENT):
+            self._seal(content[start : start + MAX_CONTENT].data)
+
+    def receive_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """The receiver says what it expects, so no sender can make it allocate more."""
+        array = np.empty(shape, dtype)
+        content = array.ravel().view(np.uint8)
+        for start in range(0, len(content), MAX_CONTENT):
+            piece, place = self._unseal(), content[start : start + MAX_CONTENT]
+            if len(piece) != len(place):
+                raise IntegrityError("A party sent a share of the wrong size. Check its version of fedward.")
+            place[:] = np.frombuffer(piece, np.uint8)
+        return array
+
+    def _seal(self, content: bytes | memoryview) -> None:
+        self._wire.send(self._route, self._cipher.encrypt(self._next_nonce(), content, None))
+
+    def _unseal(self, seconds: float | None = None) -> bytes:
+        try:
+            return self._cipher.decrypt(self._next_nonce(), self._wire.receive(self._route, seconds), None)
+        except InvalidTag:
+            raise IntegrityError(
+                "A message of encrypted inference was altered on its way. Check the dealer and the network."
+            ) from None
+
+    def _next_nonce(self) -> bytes:
+        self._count += 1
+        return _NONCE.pack(*self._route, self._count)
+
+
+def parse(kind: type[Message], content: bytes) -> Message:
+    try:
+        return kind.model_validate_json(content)
+    except ValidationError:
+        raise IntegrityError(
+            f"A party to encrypted inference sent no valid {kind.__name__}. Check its version of fedward."
+        ) from None
+
+
+def agree(wire: Wire, identity: Identity, me: int, peers: Mapping[int, str], context: Schema) -> bytes:
+    """A key known only to us and the holders of the public keys `peers`, who all saw the same `context`.
+
+    Everyone seals a fresh secret to everyone else. Our own makes the key new, so no recording replays.
+    """
+    digest = hashlib.sha256(context.model_dump_json().encode()).digest()
+    parts = {me: secrets.token_bytes(32)}
+    for peer, public_key in peers.items():
+        wire.send((me, peer), identity.seal(digest + bytes([me, peer]) + parts[me], to=public_key))
+    for peer, public_key in peers.items():
+        if not (sealed := wire.receive((peer, me), GREETING_SECONDS)):
+            who = "The dealer" if peer == DEALER else "Another party"
+            raise PolicyError(f"{who} does not count this site as a member. Check the plan and the ledger.")
+        content = identity.unseal(sealed, sender=public_key)
+        if content[:-32] != digest + bytes([peer, me]):
+            raise IntegrityError("The parties disagree on the study or on who takes part. Check the plan.")
+        parts[peer] = content[-32:]
+    material = b"".join(parts[position] for position in sorted(parts))
+    return HKDF(SHA256(), 32, salt=digest, info=b"fedward mpc").derive(material)
+
+
+def turn_away(wire: Wire, me: int, peer: int) -> None:
+    """Answer `agree` with a refusal, and let the peer read it and hang up."""
+    wire.send((me, peer), b"")
+    wire.closed.wait(GREETING_SECONDS)
