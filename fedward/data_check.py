@@ -1,6 +1,7 @@
 """`fedward data check`: everything that is wrong with a data set, before a study depends on it."""
 
 import io
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def check(settings: DataSettings, *, classes: Sequence[str] = (), sheet: Path | 
         if problems:
             print("\n".join(_printable(problem.text) for problem in problems))
         if sheet and _draw_sheet(found.catalogue, unread, sheet):
-            console.print(f"Contact sheet: {sheet} (it shows patients' images, so keep it here)")
+            console.print(_printable(f"Contact sheet: {sheet} (it shows images, so keep it on this machine)"))
     verdict = "1 problem" if len(problems) == 1 else f"{len(problems) or 'no'} problems"
     console.print(f"Checked {len(found.entries):,} images: {verdict}.")
     return 1 if problems else 0
@@ -48,7 +49,8 @@ def check(settings: DataSettings, *, classes: Sequence[str] = (), sheet: Path | 
 def _inspect_images(found: Survey) -> tuple[list[Problem], list[Problem], list[str]]:
     """Images that do not decode, copies that do harm, and a note on those that do none."""
     entries = found.entries
-    positions = list({e.image: at for at, e in reversed(list(enumerate(entries))) if e.image}.values())[::-1]
+    firsts: dict[str, int] = {}
+    positions = [at for at, e in enumerate(entries) if e.image and firsts.setdefault(e.image, at) == at]
     broken: list[Problem] = []
     digests: dict[int, str] = {}
 
@@ -121,8 +123,11 @@ def _add_row(table: Table, name: str, counts: list[int]) -> None:
 
 
 def _printable(text: str) -> str:
-    """A cell or file name must not steer the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """A cell or file name must not steer the terminal, nor be more than it can show."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _draw_sheet(catalogue: Catalogue, unread: set[str], path: Path) -> bool:

@@ -17,7 +17,7 @@ MAX_ROC_POINTS = 101
 # Score bins are fixed in advance, so they reveal nothing. Their edges are log-odds relative to chance,
 # closest near it, where the answers of a weakly trained model lie.
 BINS = 20
-_EDGES = 0.5 * np.sinh(np.linspace(-3.3, 3.3, BINS + 1))
+_EDGES = 0.3 * np.sinh(np.linspace(-5.1, 4.2, BINS + 1))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def score(probabilities: ArrayLike, labels: ArrayLike) -> Scores:
     tallies = []
     for column, positive in zip(given.T, hot.T, strict=True):
         levels, ranks = np.unique(column, return_inverse=True)
-        tallies.append([np.bincount(ranks, side, len(levels)) for side in (positive, ~positive)])
+        tallies.append(
+            [np.bincount(ranks, side, len(levels)).astype(float) for side in (positive, ~positive)]
+        )
     losses = -np.log(given[hot].clip(np.finfo(np.float64).eps))
     return _scores(
         _confusion(given, truth, np.ones(len(truth))),
@@ -132,10 +134,10 @@ def histogram_sensitivity(classes: int) -> float:
     return float(np.sqrt(2 + (classes - 1) * _others_scale(classes) ** 2))
 
 
-def score_histograms(summed: ArrayLike, classes: int, *, noise: float = 0.0) -> Scores:
+def score_histograms(summed: ArrayLike, classes: int) -> Scores:
     """Metrics from the sum of sites' `histograms`. Loss and calibration are as coarse as the bins.
 
-    `noise` is the standard deviation in each cell of the sum. A class whose count is lost in it is absent.
+    A class whose count is lost in the noise has no recall or AUC, though it counts towards accuracy.
     """
     cells = np.asarray(summed, dtype=np.float64)
     if cells.shape != (classes * (classes + 2 * BINS),) or not np.isfinite(cells).all():
@@ -144,16 +146,20 @@ def score_histograms(summed: ArrayLike, classes: int, *, noise: float = 0.0) -> 
     own, others = cells[classes**2 :].reshape(2, classes, BINS)
     # Each class is counted twice; weigh the two counts by the inverse of their variances.
     precision = 1 / classes + 1 / BINS
-    sizes = (confusion.sum(axis=1) / classes + own.sum(axis=1) / BINS) / precision
-    sizes[sizes <= 2 * noise / np.sqrt(precision)] = 0
-    confusion, own = _nearest_counts(confusion, sizes), _nearest_counts(own, sizes)
-    others = _nearest_counts(others / _others_scale(classes), sizes.sum() - sizes)
+    sizes = ((confusion.sum(axis=1) / classes + own.sum(axis=1) / BINS) / precision).clip(0)
+    # Only noise makes a cell negative, and many cells are otherwise empty, so those cells show its size.
+    noise = np.sqrt(np.mean(cells[cells < 0] ** 2)) if (cells < 0).any() else 0
+    # Bins keep their negative counts: noise then cancels in the AUC, where clipping would drag it to 0.5.
+    own = _with_totals(own, sizes)
+    others = _with_totals(others / _others_scale(classes), sizes.sum() - sizes)
+    true, false = _nearest_counts(np.stack([own.sum(axis=0), others.sum(axis=0)]))
     centres = _probability((_EDGES[:-1] + _EDGES[1:]) / 2, classes)
     return _scores(
-        confusion,
+        _nearest_counts(_with_totals(confusion, sizes)),
         [list(pair) for pair in zip(own, others, strict=True)],
-        loss=own.sum(axis=0) @ -np.log(centres) / (sizes.sum() or 1),
-        calibration=_calibration(centres, own.sum(axis=0), (own + others).sum(axis=0)),
+        fewest=2 * noise / np.sqrt(precision),
+        loss=true @ -np.log(centres) / (sizes.sum() or 1),
+        calibration=_calibration(centres, true, true + false),
     )
 
 
@@ -178,17 +184,20 @@ def _scores(
     *,
     loss: float,
     calibration: tuple[tuple[float, float, float], ...],
+    fewest: float = 0,
 ) -> Scores:
     """`tallies` holds, by class, the counts of its own images and of the others' at each rising score."""
     sizes = confusion.sum(axis=1)
-    recall = tuple(float(hit / n) if n else None for hit, n in zip(confusion.diagonal(), sizes, strict=True))
+    present = sizes > fewest
+    recall = tuple(float(confusion[c, c] / sizes[c]) if present[c] else None for c in range(len(sizes)))
     recalls = [value for value in recall if value is not None]
     aucs, curves = [], []
-    for own, others in tallies:
+    for label, (own, others) in enumerate(tallies):
         points: Points = ()
-        if own.any() and others.any():
+        if present[label] and present.sum() > 1:
             true, false = (np.append(0, side[::-1].cumsum()) / side.sum() for side in (own, others))
             aucs.append(np.trapezoid(true, false))
+            true, false = _rising(true), _rising(false)
             kept = np.unique((true + false).searchsorted(np.linspace(0, 2, MAX_ROC_POINTS)[:-1]))
             points = (*zip(false[kept].tolist(), true[kept].tolist(), strict=True), (1.0, 1.0))
         curves.append(points)
@@ -219,11 +228,22 @@ def _probability(log_odds: Floats, classes: int) -> Floats:
 
 def _others_scale(classes: int) -> float:
     """Other classes' images outnumber a class's own, so they can bear more of the noise."""
-    return 1 / (classes - 1)
+    return 1 / np.sqrt(classes - 1)
 
 
-def _nearest_counts(rows: Floats, totals: Floats) -> Floats:
-    """The nearest non-negative rows with these totals. Clipping at zero instead would count noise as images."""
+def _with_totals(rows: Floats, totals: Floats) -> Floats:
+    """The nearest rows with these totals; a row whose total is zero is emptied."""
+    return (rows + (totals - rows.sum(axis=1))[:, None] / rows.shape[1]) * (totals[:, None] > 0)
+
+
+def _nearest_counts(rows: Floats) -> Floats:
+    """The nearest non-negative rows with the same totals. Clipping would count noise as images."""
     running = np.sort(rows, axis=1)[:, ::-1].cumsum(axis=1)
-    level = ((running - totals[:, None]) / np.arange(1, rows.shape[1] + 1)).max(axis=1, keepdims=True)
-    return (rows - level).clip(0) * (totals[:, None] > 0)
+    excess = (running - running[:, -1:]) / np.arange(1, rows.shape[1] + 1)
+    return (rows - excess.max(axis=1, keepdims=True)).clip(0)
+
+
+def _rising(curve: Floats) -> Floats:
+    """`curve` within 0 to 1, with the dips that noise made levelled out."""
+    inside = curve.clip(0, 1)
+    return (np.maximum.accumulate(inside) + np.minimum.accumulate(inside[::-1])[::-1]) / 2

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -49,14 +50,18 @@ def _array(archive: Path, array: str, *_version: int) -> NDArray[np.generic]:
             if entry.file_size <= MAX_BYTES_IN_MEMORY:
                 return np.lib.format.read_array(member)
             cache = user_cache_path("fedward") / "arrays"
-            key = ascii((str(archive), array, entry.CRC, entry.file_size))
-            unpacked = cache / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
+            key = hashlib.sha256(ascii((str(archive), array)).encode()).hexdigest()
+            unpacked = cache / f"{key}-{entry.CRC}-{entry.file_size}.npy"
             if not unpacked.exists():
                 cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+                for outdated in set(cache.glob(f"{key}-*")) - {unpacked}:
+                    outdated.unlink(missing_ok=True)
                 with tempfile.TemporaryDirectory(dir=cache, prefix=".draft-") as folder:
                     draft = Path(folder) / unpacked.name
                     draft.touch(mode=0o600)
                     with draft.open("wb") as file:
                         shutil.copyfileobj(member, file, 2**22)
+                        file.flush()
+                        os.fsync(file.fileno())
                     draft.replace(unpacked)
     return np.load(unpacked, mmap_mode="r")

@@ -75,6 +75,8 @@ def list_folder(root: Path, classes: Sequence[str]) -> Listing:
     for name in names:
         entry = Entry(row=name, image=f"{root}/{name}", name=name, label="")
         *folders, file = name.split("/")
+        if not os.path.exists(entry.image):  # noqa: PTH110 (building a Path costs more than the look-up)
+            entry.image, entry.fault = "", "it is a link to a missing file. Mend it, or remove it."
         if by_split:
             if folders and split_named(folders[0]):
                 entry.split = folders.pop(0)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 MAX_IMAGES = 5_000_000
 
+_INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
+_TYPOGRAPHY = str.maketrans("‘’‐–—−", "''----")
+
 
 @dataclass(slots=True)
 class Entry:
@@ -33,12 +36,14 @@ class Listing:
 def tidy(text: str) -> str:
     """`text` without stray spaces or invisible marks, and with accents composed."""
     if not text.isascii():
-        text = "".join(c for c in unicodedata.normalize("NFC", text) if unicodedata.category(c) != "Cf")
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
     return " ".join(text.split())
 
 
 def fold(text: str) -> str:
-    """A key that is the same for spellings that differ only in case or spacing."""
+    """A key that is the same for spellings that differ only in case, spacing or typography."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     return tidy(text).casefold()
 
 

@@ -52,7 +52,7 @@ def list_archive(path: Path) -> Listing:
 
 
 def _labels_by_split(path: Path) -> dict[str, list[str]]:
-    found = {}
+    found: dict[str, list[str]] = {}
     try:
         with np.load(path) as arrays:
             for split in SPLITS:

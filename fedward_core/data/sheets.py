@@ -13,7 +13,7 @@ import charset_normalizer
 from fedward_core.errors import DataError
 
 MAX_TABLE_BYTES = 2**30
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+MAX_SHEET_CELLS = 10_000_000
 
 Rows = Iterator[list[str]]
 
@@ -22,17 +22,19 @@ def readings(path: Path) -> Iterator[tuple[str, Rows]]:
     """Each way to read `path` as rows, with a name for messages: one per sheet, or one per delimiter."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise DataError(f"{path} is over the limit of 1 GiB for a table. Keep only the columns it needs.")
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
         yield from _sheets(path)
         return
     text = charset_normalizer.from_bytes(
         path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, enable_fallback=False
     ).best()
     if text is None or "\0" in str(text):
-        raise DataError(f"{path} is not a table, a folder or an .npz. Save the table as CSV UTF-8 or .xlsx.")
+        raise DataError(f"{path} holds bytes that are not text. Save the table as CSV UTF-8 or as .xlsx.")
     for delimiter in ",;\t|":
-        lines = io.StringIO(str(text), newline="")
-        yield path.name, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        # Strict, or a stray quotation mark would silently take in the rows below it. Padding after a
+        # closing mark is harmless, though, and a strict reader would refuse it.
+        lines = io.StringIO(re.sub(f'" +(?=[{delimiter}\\r\\n]|$)', '"', str(text)), newline="")
+        yield path.name, csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
@@ -48,6 +50,10 @@ def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
         raise DataError(f"{path} is not a readable workbook ({error}). Save it as CSV UTF-8.") from None
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     for sheet in sheets:
+        if sheet.max_row * sheet.max_column > MAX_SHEET_CELLS:
+            raise DataError(
+                f"{path} spans {sheet.dimensions}, over {MAX_SHEET_CELLS:,} cells. Save it as CSV."
+            )
         # A value merged down over several rows belongs to each of them.
         for merged in list(sheet.merged_cells.ranges):
             sheet.unmerge_cells(merged.coord)

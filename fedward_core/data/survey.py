@@ -1,5 +1,6 @@
 """From a source's listing to a catalogue, with every problem met on the way."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,6 +41,10 @@ def survey(listing: Listing, settings: DataSettings, classes: tuple[str, ...], *
     patients = _patients(entries, faults, notes)
     splits = _splits(entries, patients, settings, faults, notes)
     sites = usual_spellings(entry.site for entry in entries)
+
+    sizes = Counter(indices.get(label) for label in labels)
+    if not classes and (lone := [name for index, name in enumerate(names) if sizes[index] == 1]):
+        notes.append(f"These classes have one image each, so check their spelling: {some(lone)}.")
 
     unsound = {fault.position for fault in faults}
     records = tuple(

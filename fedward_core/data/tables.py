@@ -46,21 +46,16 @@ def list_table(path: Path, columns: Columns) -> Listing:
                 raise DataError(f"{source} has over {MAX_IMAGES:,} rows, the limit. Use part of it.")
             entry = Entry(row=f"{source} row {number}", name="", **values)
             if any(cell.strip() for cell in cells[len(header) :]):
-                entry.image, entry.fault = "", "it has more cells than the header. Quote cells with commas."
-            elif _swallows_rows(cells, len(header)) and path.suffix.lower() not in (".xlsx", ".xlsm"):
-                entry.image, entry.fault = "", "a quotation mark opens and takes in later rows. Close it."
+                entry.image = entry.split = ""
+                entry.fault = "it has more cells than the header. Put quotes around cells that hold commas."
             else:
                 entry.image, entry.name, entry.fault = files.locate(values["image"])
             entries.append(entry)
     except csv.Error as error:
-        raise DataError(f"{source} row {number + 1}: {error}. Look for an unclosed quotation mark.") from None
+        raise DataError(
+            f"{source} row {number + 1}: a quotation mark is unmatched ({error}). Mend it."
+        ) from None
     return Listing(entries, notes=tuple(notes))
-
-
-def _swallows_rows(cells: list[str], width: int) -> bool:
-    """Whether a cell of several lines holds what look like whole rows of the table."""
-    lines = (line for cell in cells if "\n" in cell or "\r" in cell for line in cell.splitlines()[1:])
-    return any(line.count(mark) >= width - 1 for line in lines for mark in ",;\t|")
 
 
 def _find_header(path: Path, columns: Columns) -> tuple[str, int, list[str], Rows]:

@@ -1,0 +1,32 @@
+"""Small image files and label tables, made on the spot."""
+
+import zlib
+
+import numpy as np
+import pydicom
+from PIL import Image
+
+
+def picture(path):
+    """An image file whose content differs from that of any other name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(zlib.crc32(str(path).encode()))
+    Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(path)
+    return path
+
+
+def table(folder, text, *, images=("a.png", "b.png", "c.png"), name="table.csv", encoding="utf-8"):
+    for image in images:
+        picture(folder / image)
+    (folder / name).write_bytes(text.encode(encoding))
+    return folder / name
+
+
+def dicom(path, values, photometric="MONOCHROME2", bits=None, **tags):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(values, photometric, bits or 8 * values.itemsize)
+    dataset.update(tags)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return str(path)
