@@ -1,5 +1,6 @@
 """Refusing at plan time a model that could not be trained, or not privately."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -7,14 +8,14 @@ import torch
 from torch import Tensor
 
 from fedward_core.errors import ModelError
-from fedward_core.models.classifier import Classifier, build
+from fedward_core.models.classifier import Classifier, Network, build
 from fedward_core.settings import ModelSettings
-from fedward_core.training.clipping import CLIP_MARGIN, GradientSum
+from fedward_core.training.clipping import CLIP_MARGIN, GradientSum, summed_loss
 from fedward_core.training.hardware import FLOAT32_CPU
-from fedward_core.training.passes import Pass
+from fedward_core.training.passes import Pass, rows_per_pass
 
 TOLERANCE = 0.02
-"""Relative to the gradient's norm. Rounding may flip a ReLU; a wrong rule errs by far more."""
+"""Relative to the clipping bound. Rounding may flip a ReLU; a wrong rule errs by far more."""
 
 
 def check_trainable(
@@ -30,33 +31,49 @@ def check_trainable(
 
 def check_patient_gradients(model: Classifier) -> None:
     """Compare the training engine with a plain loop, on two generated patients. Disturbs the weights."""
-    generator = torch.Generator().manual_seed(0)
+    network, generator = model.private.eval(), torch.Generator().manual_seed(0)
+
+    def refusal(fault: str, remedy: str = "train=head") -> ModelError:
+        return ModelError(
+            f'"{model.settings.name}" cannot be trained privately: {fault}. '
+            f"Set its {remedy}, or choose another model."
+        )
+
     with torch.no_grad():
-        # A layer that starts at zero would hide the gradients of all those before it.
-        for parameter in model.private.trainable().values():
-            if not parameter.any():
+        # A layer that starts at or near zero would hide the gradients of those before it.
+        for parameter in network.trainable().values():
+            if torch.linalg.vector_norm(parameter, math.inf) < 1e-3:
                 parameter.normal_(std=0.02, generator=generator)
     inputs = torch.randn(3, *model.input_shape, generator=generator)
     labels, counts = torch.tensor([0, 1, 1]), [2, 1]
-    loop = [_alone(model, *own) for own in zip(inputs.split(counts), labels.split(counts), strict=True)]
-    norms = [float(np.linalg.norm(gradient)) for gradient in loop]
-    if not all(0 < norm < np.inf for norm in norms):
-        raise ModelError(
-            f'"{model.settings.name}" has no usable gradient with its normalisation statistics frozen, as '
-            "patient privacy needs them. Set its pretrained=true, or choose another model."
-        )
+    loop = [_gradient(network, *own) for own in zip(inputs.split(counts), labels.split(counts), strict=True)]
+    norms = [_norm(gradient) for gradient in loop]
+    if not all(0 < norm < math.inf for norm in norms):
+        raise refusal("with frozen statistics its gradient is zero or not finite", "pretrained=true")
+    if _mixes(network, inputs):
+        raise refusal("one image's output depends on the others in its batch")
     clip = min(norms) / 2
-    expected = sum(each * (clip * (1 - CLIP_MARGIN) / norm) for each, norm in zip(loop, norms, strict=True))
-    engine = GradientSum(model.private.eval(), FLOAT32_CPU)
-    engine.add_clipped(inputs, labels, Pass(np.arange(3), np.array(counts)), rows=3, clip=clip)
-    if not np.linalg.norm(engine.flat() - expected) <= TOLERANCE * clip:
-        raise ModelError(
-            f'"{model.settings.name}" gives other gradients for a batch than for one patient at a time, so '
-            "it cannot be trained privately. Set its train=head, or choose another model."
-        )
+    expected = sum(each.mul_(clip * (1 - CLIP_MARGIN) / norm) for each, norm in zip(loop, norms, strict=True))
+    # A network that the tape cannot follow at 3 rows may seem to fit it at the true number.
+    for rows in (3, rows_per_pass(model.input_shape)):
+        engine = GradientSum(network, FLOAT32_CPU)
+        engine.add_clipped(inputs, labels, Pass(np.arange(3), np.array(counts)), rows=rows, clip=clip)
+        if not _norm(torch.from_numpy(engine.flat()).float().sub_(expected)) <= TOLERANCE * clip:
+            raise refusal("a batch gives other gradients than one patient at a time")
+        if engine.taped:
+            break
 
 
-def _alone(model: Classifier, inputs: Tensor, labels: Tensor) -> np.ndarray:
-    total = GradientSum(model.private.eval(), FLOAT32_CPU)
-    total.add(inputs, labels)
-    return total.flat()
+def _gradient(network: Network, inputs: Tensor, labels: Tensor) -> Tensor:
+    loss = summed_loss(network, inputs, labels, FLOAT32_CPU)
+    gradients = torch.autograd.grad(loss, list(network.trainable().values()), materialize_grads=True)
+    return torch.cat([gradient.reshape(-1) for gradient in gradients])
+
+
+@torch.no_grad()
+def _mixes(network: Network, inputs: Tensor) -> bool:
+    return not torch.equal(network(inputs[[0, 1]])[0], network(inputs[[0, 2]])[0])
+
+
+def _norm(vector: Tensor) -> float:
+    return math.hypot(*(float(piece.double().norm()) for piece in vector.split(2**16)))

@@ -1,6 +1,6 @@
 """The sum of clipped per-patient gradients, on whose sensitivity patient privacy rests."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ class GradientSum:
     def __init__(self, network: Network, hardware: Hardware) -> None:
         self._network, self._hardware = network, hardware
         self._parameters = list(network.trainable().values())
-        self._tape: Tape | None = Tape(self._parameters, hardware.dtype)
+        self._tape, self.taped = Tape(self._parameters, hardware.dtype), True
         self._totals: dict[int, Tensor] = {}
 
     def add(self, inputs: Tensor, labels: Tensor) -> None:
@@ -33,20 +33,12 @@ class GradientSum:
 
     def add_clipped(self, inputs: Tensor, labels: Tensor, layout: Pass, *, rows: int, clip: float) -> None:
         """Add each patient's gradient, scaled down to a norm of at most `clip`."""
-        if self._tape is not None:
-            # Kernels, and so their rounding, change with the batch's shape. With one shape for every pass,
-            # a patient's gradient does not depend on who else was sampled.
-            loss = partial(summed_loss, self._network, _padded(inputs, rows), labels, self._hardware)
-            try:
-                return self._clip(self._tape.terms(loss, layout, rows), clip)
-            except UntapedError:
-                self._tape = None
-        counts = layout.counts.tolist()
-        alone = Pass(np.zeros(1, int), np.ones(1, int))
-        for own_inputs, own_labels in zip(inputs.split(counts), labels.split(counts), strict=True):
-            gradients = self._plain(own_inputs, own_labels).items()
-            self._clip({at: Explicit(each[None], alone, _like(each)) for at, each in gradients}, clip)
-        return None
+        for terms in self._terms(inputs, labels, layout, rows):
+            norms = torch.stack([term.squared_norms() for term in terms.values()]).sum(0).sqrt()
+            weights = (clip * (1 - CLIP_MARGIN) / norms).clamp(max=1)
+            weights = torch.where(norms.isfinite(), weights, 0).float()
+            for position, term in terms.items():
+                self._accumulate(position, term.weighted_sum(weights))
 
     def flat(self) -> np.ndarray:
         sizes = [parameter.numel() for parameter in self._parameters]
@@ -56,12 +48,21 @@ class GradientSum:
             pieces[position].view(total.shape).copy_(total)
         return flat.numpy()
 
-    def _clip(self, terms: dict[int, Term], clip: float) -> None:
-        norms = torch.stack([term.squared_norms() for term in terms.values()]).sum(0).sqrt()
-        weights = (clip * (1 - CLIP_MARGIN) / norms).clamp(max=1)
-        weights = torch.where(norms.isfinite(), weights, 0).float()
-        for position, term in terms.items():
-            self._accumulate(position, term.weighted_sum(weights))
+    def _terms(self, inputs: Tensor, labels: Tensor, layout: Pass, rows: int) -> Iterator[dict[int, Term]]:
+        """For the whole pass at once or, where the tape cannot follow, for one patient after another."""
+        if self.taped:
+            # Kernels, and so their rounding, change with the batch's shape. With one shape for every pass,
+            # a patient's gradient does not depend on who else was sampled.
+            loss = partial(summed_loss, self._network, _padded(inputs, rows), labels, self._hardware)
+            try:
+                yield self._tape.terms(loss, layout, rows)
+                return
+            except UntapedError:
+                self.taped = False
+        counts, alone = layout.counts.tolist(), Pass(np.zeros(1, int), np.ones(1, int))
+        for own in zip(inputs.split(counts), labels.split(counts), strict=True):
+            gradients = self._plain(*own).items()
+            yield {at: Explicit(torch.atleast_1d(each)[None], alone, each.shape) for at, each in gradients}
 
     def _plain(self, inputs: Tensor, labels: Tensor) -> dict[int, Tensor]:
         loss = summed_loss(self._network, inputs, labels, self._hardware)
@@ -89,7 +90,3 @@ def _padded(inputs: Tensor, rows: int) -> Tensor:
         return inputs
     last = inputs.movedim(1, -1)
     return torch.cat([last, last.new_zeros(rows - len(inputs), *last.shape[1:])]).movedim(-1, 1)
-
-
-def _like(gradient: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda values: values.view(gradient.shape)

@@ -1,10 +1,13 @@
 """Where a site computes, and in what precision."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from functools import cache
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -38,15 +41,33 @@ class Hardware:
     @contextmanager
     def hosting(self, module: nn.Module) -> Iterator[None]:
         """Lend `module` to the device, channels last. It comes back to the CPU in eval mode."""
+        _keep_freed_memory()
         _move(module, self.device, torch.channels_last)
+        # On a CPU, timm's attention runs faster in bfloat16 as two plain products than fused.
+        plain = self.device.type == "cpu" and self.dtype == torch.bfloat16
+        fused: list[Any] = [layer for layer in module.modules() if plain and vars(layer).get("fused_attn")]
+        for layer in fused:
+            layer.fused_attn = False
         try:
             yield
         finally:
+            for layer in fused:
+                layer.fused_attn = True
             _move(module.eval(), torch.device("cpu"), torch.contiguous_format)
             module.zero_grad()
 
 
 FLOAT32_CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each freed tensor back to the kernel, and faulting it in again takes a fifth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(m_trim_threshold, 2**30)
+        mallopt(m_mmap_threshold, 2**25)
 
 
 def _move(module: nn.Module, device: torch.device, layout: torch.memory_format) -> None:

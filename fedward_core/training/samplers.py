@@ -1,7 +1,6 @@
-"""Each image's gradient for one layer, from the layer's input and the gradient of its output."""
+"""Each image's gradient for one layer's weight, from the layer's input and the gradient of its output."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 
 import torch
 from torch import Tensor, nn
@@ -47,22 +46,23 @@ def grouped_convolution(
     return wide.view(images, *weight)
 
 
-def batch_norm(maps: Tensor, backprops: Tensor, mean: Tensor, variance: Tensor, eps: float) -> Tensor:
-    """For the weight of a BatchNorm with frozen statistics."""
-    centred = by_position(maps) - mean.to(maps.dtype)
-    return centred.mul_(by_position(backprops)).sum(1) * (variance + eps).rsqrt()
+def batch_norm(maps: Tensor, mean: Tensor, variance: Tensor, eps: float, backprops: Tensor) -> Tensor:
+    """With frozen statistics."""
+    normalised = nn.functional.batch_norm(maps, mean, variance, eps=eps)
+    return channel_sums(normalised.mul_(backprops))
 
 
-def opacus_norm(
-    kind: type[nn.Module],
-    layer: SimpleNamespace,
-    weight: Tensor,
-    parameter: str,
-    inputs: Tensor,
-    backprops: Tensor,
-) -> Tensor:
+def layer_norm(tokens: Tensor, eps: float, backprops: Tensor) -> Tensor:
+    return _by_opacus(nn.LayerNorm(tokens.shape[-1], eps), tokens, backprops)
+
+
+def group_norm(maps: Tensor, groups: int, eps: float, backprops: Tensor) -> Tensor:
+    return _by_opacus(nn.GroupNorm(groups, maps.shape[1], eps), maps, backprops)
+
+
+def _by_opacus(layer: nn.LayerNorm | nn.GroupNorm, inputs: Tensor, backprops: Tensor) -> Tensor:
+    """These samplers read only the layer's geometry, so a fresh layer stands in for the real one."""
     from opacus import GradSampleModule
 
-    layer.weight = weight.detach().requires_grad_(parameter == "weight")
-    layer.bias = weight.detach().requires_grad_(parameter == "bias")
-    return GradSampleModule.GRAD_SAMPLERS[kind](layer, [inputs], backprops)[getattr(layer, parameter)]
+    layer.bias.requires_grad_(False)
+    return GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprops)[layer.weight]

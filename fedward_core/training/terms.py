@@ -4,8 +4,6 @@ Both forms measure the very float32 numbers that they later add. So however coar
 backward passes were rounded, the norm that is clipped is the norm of what enters the sum.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -14,15 +12,12 @@ from fedward_core.training.passes import Pass
 CANCELLATION_SLACK = 2.0**-16
 """256 float32 roundings, relative to the size that a factored gradient would have if nothing cancelled."""
 
-Arrange = Callable[[Tensor], Tensor]
-"""From a term's own order of values to its parameter's shape."""
-
 
 class Explicit:
     """The gradients written out."""
 
-    def __init__(self, per_image: Tensor, layout: Pass, arrange: Arrange) -> None:
-        self._arrange = arrange
+    def __init__(self, per_image: Tensor, layout: Pass, shape: torch.Size, *, product: bool = False) -> None:
+        self._shape, self._product = shape, product
         self._values = per_image.new_empty((len(layout.counts), *per_image.shape[1:]), dtype=torch.float32)
         runs = list(layout.by_patient(per_image))
         for run, target in zip(runs, self._values.split([len(run) for run in runs]), strict=True):
@@ -34,7 +29,8 @@ class Explicit:
         return rows.double().square().reshape(len(rows), -1).sum(1)
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
-        return self._arrange(weights @ _silenced(self._values.flatten(1), weights))
+        total = weights @ _silenced(self._values.flatten(1), weights)
+        return _arranged(total, self._shape) if self._product else total.view(self._shape)
 
 
 class Factored:
@@ -43,10 +39,10 @@ class Factored:
     Its squared norm is Σₛₜ (gₛ·gₜ)(aₛ·aₜ), the ghost norm of Li et al. (2022).
     """
 
-    def __init__(self, backprops: Tensor, activations: Tensor, layout: Pass, arrange: Arrange) -> None:
-        self._layout, self._arrange = layout, arrange
-        self._backprops = backprops[: len(layout.images)].float()
-        self._activations = activations[: len(layout.images)].float()
+    def __init__(self, backprops: Tensor, activations: Tensor, layout: Pass, shape: torch.Size) -> None:
+        self._layout, self._shape = layout, shape
+        self._backprops = backprops[: len(layout.images)].detach().float()
+        self._activations = activations[: len(layout.images)].detach().float()
 
     def squared_norms(self) -> Tensor:
         """An upper bound: the products can cancel, but their rounding errors need not."""
@@ -61,19 +57,25 @@ class Factored:
     def weighted_sum(self, weights: Tensor) -> Tensor:
         weights = self._layout.per_row(weights)
         backprops = _silenced(self._backprops, weights) * weights[:, None, None]
-        return self._arrange(backprops.flatten(0, 1).T @ _silenced(self._activations, weights).flatten(0, 1))
+        activations = _silenced(self._activations, weights)
+        return _arranged(backprops.flatten(0, 1).T @ activations.flatten(0, 1), self._shape)
 
 
 Term = Explicit | Factored
 
 
-def product_term(backprops: Tensor, activations: Tensor, layout: Pass, arrange: Arrange) -> Term:
+def product_term(backprops: Tensor, activations: Tensor, layout: Pass, shape: torch.Size) -> Term:
     """The form that takes less memory, which is also the one that takes less arithmetic."""
     _, positions, outer = backprops.shape
     inner = activations.shape[2]
     if positions * (inner + outer) < inner * outer or positions == 1:
-        return Factored(backprops, activations, layout, arrange)
-    return Explicit(backprops.mT @ activations, layout, arrange)
+        return Factored(backprops, activations, layout, shape)
+    return Explicit(backprops.mT @ activations, layout, shape, product=True)
+
+
+def _arranged(product: Tensor, shape: torch.Size) -> Tensor:
+    """A convolution's product has its input channels last, and its weight has them second."""
+    return product.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
 
 
 def _gram(factor: Tensor) -> Tensor:

@@ -1,0 +1,86 @@
+"""Local training as Flower's PyTorch quickstart and Opacus's image example teach it, written in their manner.
+
+Both decode and transform each image through a DataLoader and train in float32. The loader has no workers,
+since time is counted in CPU-seconds.
+"""
+
+import warnings
+from collections.abc import Sequence
+
+import torch
+from opacus import PrivacyEngine
+from opacus.validators import ModuleValidator
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import models, transforms
+
+from fedward_core.dp.mechanism import Mechanism
+from fedward_core.models.classifier import Classifier
+from fedward_core.settings import TrainingSettings
+
+
+class ImageFiles(Dataset[tuple[Tensor, int]]):
+    def __init__(self, model: Classifier, images: Sequence[str], labels: Sequence[int]) -> None:
+        self.images, self.labels = images, labels
+        self.transform = transforms.Compose(
+            [
+                transforms.Resize((model.settings.image_size,) * 2),
+                transforms.RandomHorizontalFlip(),
+                transforms.RandomVerticalFlip(),
+                transforms.ToTensor(),
+                transforms.Normalize(model.mean, model.std),
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.open(self.images[index]).convert("RGB")), self.labels[index]
+
+
+def network_for(model: Classifier, *, private: bool) -> nn.Module:
+    """A copy with the same weights. Opacus needs GroupNorm for BatchNorm, and torchvision's ResNet."""
+    network = model.for_encryption().requires_grad_(True)
+    if private and model.settings.name.startswith("resnet18"):
+        body = models.resnet18()
+        body.fc = nn.Identity()
+        body.load_state_dict(network.get_submodule("body").state_dict())
+        network.set_submodule("body", body)
+    return ModuleValidator.fix(network) if private else network
+
+
+def quickstart(network: nn.Module, files: ImageFiles, settings: TrainingSettings) -> None:
+    loader = DataLoader(files, batch_size=settings.batch_size, shuffle=True)
+    _fit(network.train(), _sgd(network, settings), loader, settings.local_epochs)
+
+
+def opacus_example(
+    network: nn.Module, files: ImageFiles, settings: TrainingSettings, mechanism: Mechanism
+) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        wrapped, optimiser, loader = PrivacyEngine().make_private(
+            module=network.train(),
+            optimizer=_sgd(network, settings),
+            data_loader=DataLoader(files, batch_size=settings.batch_size),
+            noise_multiplier=mechanism.noise_multiplier,
+            max_grad_norm=mechanism.clip,
+        )
+        _fit(wrapped, optimiser, loader, settings.local_epochs)
+        wrapped.to_standard_module()
+
+
+def _sgd(network: nn.Module, settings: TrainingSettings) -> torch.optim.SGD:
+    assert settings.learning_rate is not None
+    return torch.optim.SGD(network.parameters(), lr=settings.learning_rate, momentum=settings.momentum)
+
+
+def _fit(
+    network: nn.Module, optimiser: torch.optim.Optimizer, loader: DataLoader[tuple[Tensor, int]], epochs: int
+) -> None:
+    for _ in range(epochs):
+        for images, labels in loader:
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(images), labels).backward()
+            optimiser.step()
