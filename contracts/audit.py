@@ -1,0 +1,197 @@
+"""Checks a run's folder against its ledger, with no secret key."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from contracts import abi, claims, terms
+from contracts.anchor import Anchor, Mark
+from contracts.history import History, events_in
+from contracts.journal import Block, read_blocks
+from contracts.node import Node
+from contracts.records import CHAIN, EVIDENCE, Chains, Evidence, check_extends, records_at, records_in
+from contracts.replay import check_origin, replay_blocks, replay_records
+from contracts.terms import Deployment
+from fedward_core.errors import FedwardError, IntegrityError
+from fedward_core.plan import Plan
+from fedward_core.store import Store
+
+ALWAYS_UNPROVED = (
+    "That sites trained, added noise and counted honestly, or that the coordinator summed honestly.",
+    "That declared sizes, recorded ε and the summary's test metrics are true.",
+    "That the keys in the plan are the hospitals'. Compare their fingerprints outside the coordinator.",
+)
+
+
+@dataclass(frozen=True)
+class Audit:
+    proved: tuple[str, ...]
+    faults: tuple[str, ...]
+    limits: tuple[str, ...]
+    """What it cannot prove."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+
+def audit(run: Path, *, rpc: str | None = None, anchors: Sequence[Anchor] = ()) -> Audit:
+    """Check whichever of the evidence, the embedded chain and the node at `rpc` there are."""
+    auditor = _Auditor(run)
+    with auditor.noting(str(run)):
+        auditor.check(Plan.load(run / "plan.json"), Node(rpc) if rpc else None, anchors)
+    return Audit(
+        tuple(auditor.proved), tuple(dict.fromkeys(auditor.faults)), (*auditor.limits, *ALWAYS_UNPROVED)
+    )
+
+
+class _Auditor:
+    def __init__(self, run: Path) -> None:
+        self.run = run
+        self.proved: list[str] = []
+        self.faults: list[str] = []
+        self.limits: list[str] = []
+        self.exported: Chains = {}
+        self.blocks: list[Block] = []
+
+    @contextmanager
+    def noting(self, subject: str) -> Iterator[None]:
+        """A check that cannot finish is a fault, and the others go on."""
+        try:
+            yield
+        except FedwardError as error:
+            self.faults.append(str(error))
+        except Exception as error:  # Forged files can break any parser, and must never pass for that.
+            self.faults.append(f"{subject} cannot be checked, so it may be altered ({error!r:.200}).")
+
+    def prove(self, statement: str, *checks: Iterable[str]) -> None:
+        with self.noting(str(self.run)):
+            faults = [fault for check in checks for fault in check]
+            self.faults += faults
+            if not faults:
+                self.proved.append(statement)
+
+    def check(self, plan: Plan, node: Node | None, anchors: Sequence[Anchor]) -> None:
+        chains = self.verified_chains(plan, node)
+        if None not in chains:
+            if not self.faults:
+                self.faults.append(f"{self.run} has neither {EVIDENCE} nor {CHAIN}/. Restore one.")
+            return
+        history = History.of(plan, events_in(chains))
+        self.prove(
+            f"The ledger was created by the coordinator from plan.json (study {plan.study_id[:16]}) and the "
+            f"shipped contract. It admitted {len(history.invited)} sites, of which {len(history.removed)} left.",
+            claims.members(history),
+        )
+        versions = [version for group in plan.groups for version in history.versions(group)]
+        self.proved.append(
+            f"{sum(map(len, chains.values()))} records are signed by their authors, and the contract accepts "
+            "them again in order: membership at the time, lineage and quorums hold for "
+            f"{history.updates} updates and {len(versions)} models, "
+            f"of which {sum(version.final for version in versions)} are final."
+        )
+        self.prove(
+            f"The store holds the {sum(not version.pruned for version in versions)} kept models, unchanged.",
+            claims.stored_models(history, Store(self.run / "store")),
+        )
+        if final := history.final_weights():
+            statement = f"The agreed ensemble weights follow from the counts of {len(final.sites)} sites."
+            self.prove(statement, claims.weights(history))
+            if left_out := sorted(history.counts().keys() - set(final.sites)):
+                self.limits.append(f"Why the counts of {left_out} were left out of the ensemble weights.")
+        if plan.settings.privacy.enabled:
+            self.prove("No site recorded more than the plan's ε.", claims.spending(history))
+        absent = [hospital for hospital in plan.settings.ledger.hospital_rpc if hospital not in chains]
+        if absent:
+            self.limits.append(
+                f"The training of {absent}, so also the summary's ε and rounds: no chain of theirs."
+            )
+        self.check_summary(
+            History.of(plan, events_in(self.exported)) if self.exported else history, not absent
+        )
+        self.check_anchors([mark for anchor in anchors for mark in anchor.marks], chains, node)
+
+    def verified_chains(self, plan: Plan, node: Node | None) -> Chains:
+        """The longest sound copy of each chain's records."""
+        run, deployment, evidence = self.run, None, None
+        with self.noting(terms.FILE):
+            deployment = Deployment.load(run / terms.FILE)
+        if (run / EVIDENCE).exists():
+            with self.noting(EVIDENCE):
+                evidence = Evidence.load(run / EVIDENCE, plan)
+                if deployment not in (None, evidence.deployment):
+                    self.faults.append(f"{terms.FILE} was altered: it differs from the one in {EVIDENCE}.")
+                deployment = evidence.deployment
+        if deployment is None:
+            return {}
+        consortium, location, chains = terms.Terms(plan), deployment.consortium, Chains()
+        if (run / CHAIN).exists():
+            with self.noting(str(run / CHAIN)):
+                blocks = list(read_blocks(run / CHAIN))
+                replay_blocks(blocks, str(run / CHAIN))
+                records = records_in(blocks, location)
+                check_extends(records, evidence.consortium if evidence else (), str(run / CHAIN), EVIDENCE)
+                check_origin(records, consortium, location)
+                self.blocks, chains[None] = blocks, records
+        if evidence:
+            with self.noting(EVIDENCE):
+                for each in terms.chains_of(plan):
+                    if (records := evidence.chains.get(each.hospital, ())) and each.hospital not in chains:
+                        check_origin(records, each, deployment.location(each.hospital))
+                        replay_records(records, deployment.location(each.hospital), str(run / EVIDENCE))
+                        chains[each.hospital] = records
+                self.exported = evidence.chains
+        if node:
+            with self.noting(f"The chain at {node}"):
+                records = records_at(node, location)
+                check_extends(records, chains.get(None, ()), f"the chain at {node}", str(run))
+                if records != chains.get(None):
+                    check_origin(records, consortium, location)
+                    replay_records(records, location, f"The chain at {node}")
+                chains[None] = records
+        return chains
+
+    def check_summary(self, history: History, whole: bool) -> None:
+        """`history` is as the study ended, because records may follow its summary."""
+        path = self.run / "summary.json"
+        if not (path.exists() or self.exported or history.closed):
+            self.limits.append("Any result: the study has not ended, and has no summary.")
+            return
+        with self.noting(str(path)):
+            summary = claims.Summary.load(path)
+            checks = [claims.reported_end, claims.reported_weights]
+            checks += [claims.reported_rounds, claims.reported_epsilon] if whole else []
+            covered = "status, rounds, ε and ensemble weights" if whole else "status and ensemble weights"
+            self.prove(
+                f"summary.json agrees with the ledger on {covered}.", *(c(history, summary) for c in checks)
+            )
+
+    def check_anchors(self, marks: Sequence[Mark], chains: Chains, node: Node | None) -> None:
+        if not marks:
+            self.limits.append(
+                "That this is the history the sites saw, and all of it. Audit with a site's remembered block."
+            )
+        trails = {
+            hospital: {abi.to_hex(abi.decode_event(record.logs[0]).values[0]) for record in records}
+            for hospital, records in chains.items()
+            if marks
+        }
+        for mark in marks:
+            if mark.hospital not in chains:
+                self.faults.append(
+                    f"A remembered block is on the chain of {mark.hospital}, which the run lacks."
+                )
+                continue
+            with self.noting("A remembered block"):
+                if mark.hospital is None and node:
+                    mark.require_at(node)
+                if mark.hospital is None and self.blocks:
+                    found = self.blocks[mark.block].hash if mark.block < len(self.blocks) else None
+                    mark.require(found, str(self.run / CHAIN))
+                if mark.trail not in trails[mark.hospital]:
+                    raise IntegrityError(
+                        f"The records are not those remembered at block {mark.block}: "
+                        "they were rewritten, or their end is cut off."
+                    )
+                self.proved.append(f"The records up to the remembered block {mark.block} are unchanged.")

@@ -1,0 +1,160 @@
+"""What a study's events add up to. The same fold serves a running chain, a run's folder and the audit."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from contracts import abi
+from contracts.records import Chains, load_records
+from contracts.terms import UNBOUNDED, group_number
+from fedward_core.errors import IntegrityError, LedgerError
+from fedward_core.plan import Plan
+
+_CONSORTIUM_ONLY = {"Invited", "Removed", "Published", "CountsPosted", "WeightsFinal", "Closed"}
+
+
+@dataclass(frozen=True)
+class Version:
+    group: str
+    round: int
+    digest: str
+    parent: str
+    contributors: tuple[str, ...] = ()
+    attested_by: tuple[str, ...] = ()
+    final: bool = False
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
+class Weights:
+    weights: tuple[float, ...]
+    model_ids: tuple[str, ...]
+    """Both in the order of `plan.groups`."""
+    sites: tuple[str, ...]
+    """Whose counts were summed."""
+
+
+@dataclass
+class History:
+    plan: Plan
+    closed: bool = False
+    invited: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    """Each admitted site's seat."""
+    removed: set[str] = field(default_factory=set)
+    updates: int = 0
+    _versions: dict[str, dict[int, Version]] = field(default_factory=lambda: defaultdict(dict))
+    _published: dict[str, str] = field(default_factory=dict)
+    _spent: dict[str, int] = field(default_factory=dict)
+    _counts: dict[str, bytes] = field(default_factory=dict)
+    _weights: Weights | None = None
+
+    @classmethod
+    def load(cls, run: Path) -> Self:
+        """Read a run's folder with no chain running. It checks hashes; only the audit replays records."""
+        plan = Plan.load(run / "plan.json")
+        return cls.of(plan, events_in(load_records(run, plan)))
+
+    @classmethod
+    def of(cls, plan: Plan, events: Iterable[abi.Event]) -> Self:
+        history, names = cls(plan), Names(plan)
+        for event in events:
+            history._add(event, names)
+        return history
+
+    def versions(self, group: str) -> list[Version]:
+        group_number(self.plan, group)
+        return list(self._versions[group].values())
+
+    def latest_final(self, group: str) -> Version | None:
+        return next((version for version in reversed(self.versions(group)) if version.final), None)
+
+    def published_model(self, group: str) -> str | None:
+        return self._published.get(group)
+
+    def final_weights(self) -> Weights | None:
+        return self._weights
+
+    def epsilons(self) -> dict[str, float]:
+        """Each site's latest ε. Sites that recorded none, or that privacy was off, are left out."""
+        return {site: spent / 1e6 for site, spent in self._spent.items() if spent != UNBOUNDED}
+
+    def unprotected(self) -> list[str]:
+        """The sites that recorded a release with privacy off."""
+        return [site for site, spent in self._spent.items() if spent == UNBOUNDED]
+
+    def counts(self) -> dict[str, np.ndarray]:
+        return {site: _unpack_counts(packed) for site, packed in self._counts.items()}
+
+    def _add(self, event: abi.Event, names: "Names") -> None:
+        groups = self.plan.groups
+        match event.name, event.values:
+            case "Invited", (site, *_):
+                self.invited[names.of(site)] = event.values
+            case "Removed", (site, _):
+                self.removed.add(names.of(site))
+            case "UpdatePosted", _:
+                self.updates += 1
+            case "ModelPosted", (number, round_, digest, parent, sites) if number < len(groups):
+                version = Version(groups[number], round_, digest.hex(), parent.hex(), names.in_order(sites))
+                self._versions[version.group][round_] = version
+            case "Attested" | "ModelFinal" | "Pruned", (number, round_, *sites) if number < len(groups):
+                line = self._versions[groups[number]]
+                line[round_] = replace(
+                    line[round_],
+                    attested_by=(*line[round_].attested_by, *map(names.of, sites)),
+                    final=line[round_].final or event.name == "ModelFinal",
+                    pruned=line[round_].pruned or event.name == "Pruned",
+                )
+            case "Published", (number, digest) if number < len(groups):
+                self._published[groups[number]] = digest.hex()
+            case "Spent", (site, spent):
+                self._spent[names.of(site)] = max(spent, self._spent.get(names.of(site), 0))
+            case "CountsPosted", (site, packed):
+                self._counts[names.of(site)] = packed
+            case "WeightsFinal", (packed, ids, sites):
+                weights = tuple(np.frombuffer(packed, "<f8").tolist())
+                self._weights = Weights(weights, tuple(each.hex() for each in ids), names.in_order(sites))
+            case "Closed", _:
+                self.closed = True
+
+
+class Names:
+    """Sites' names by address. One that this copy of the plan lacks goes by its address."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._sites = {site.address: (place, site.name) for place, site in enumerate(plan.members)}
+
+    def of(self, address: str) -> str:
+        return self._find(address)[1]
+
+    def in_order(self, addresses: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name for _, name in sorted(map(self._find, addresses)))
+
+    def _find(self, address: str) -> tuple[int, str]:
+        return self._sites.get(address.lower(), (len(self._sites), address.lower()))
+
+
+def events_in(chains: Chains) -> Iterator[abi.Event]:
+    """A hospital's own contract speaks only for that hospital's training."""
+    for hospital, records in chains.items():
+        events = (abi.decode_event(log) for record in records for log in record.logs[1:])
+        yield from (event for event in events if hospital is None or event.name not in _CONSORTIUM_ONLY)
+
+
+def pack_counts(counts: np.ndarray) -> bytes:
+    """The number of columns, then the values row by row, all as little-endian int64."""
+    if counts.ndim != 2 or not counts.size or counts.dtype.kind != "i":
+        raise LedgerError(f"Counts must be a table of integers, not {counts.dtype} of shape {counts.shape}.")
+    return np.append(counts.shape[1], counts).astype("<i8").tobytes()
+
+
+def _unpack_counts(packed: bytes) -> np.ndarray:
+    try:
+        values = np.frombuffer(packed, "<i8")
+        return values[1:].reshape(-1, values[0]).astype(np.int64)
+    except (ValueError, IndexError):
+        raise IntegrityError("A site's counts on the ledger are not a table. Revoke that site.") from None

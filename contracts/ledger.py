@@ -1,0 +1,296 @@
+"""The ledger as one party uses it. Every write returns once mined, and may safely be repeated."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from contracts.anchor import Anchor, Mark
+from contracts.contract import Contract
+from contracts.history import History, Names, Version, Weights, pack_counts
+from contracts.node import Node
+from contracts.terms import Deployment, chains_of, group_number, millionths, seat_of
+from fedward_core.errors import LedgerError, PlanError
+from fedward_core.identity import Identity
+from fedward_core.plan import Hex32, Plan
+
+__all__ = ["Anchor", "Deployment", "Ledger", "Standing", "Version", "Weights", "deploy"]
+
+Standing = Literal["unknown", "invited", "registered", "removed"]
+_STANDINGS: tuple[Standing, ...] = ("unknown", "invited", "registered", "removed")
+_DIGEST = TypeAdapter(Hex32)
+_P, _R = ParamSpec("_P"), TypeVar("_R")
+
+
+def deploy(plan: Plan, identity: Identity, rpc: str) -> Deployment:
+    """Create the study's contracts and fund its pool. Repeated after a crash, it finds the same ones."""
+    settings = plan.settings.ledger
+    if identity.address != plan.coordinator.address:
+        raise LedgerError("Only the plan's coordinator can deploy its ledger. Use the coordinator's key.")
+    if settings.reward_pool and settings.hospital_rpc:
+        raise PlanError(
+            "Rewards follow the training records, which ledger.hospital_rpc keeps off the shared chain. "
+            "Remove it or ledger.reward_pool."
+        )
+    consortium, *own = (
+        Contract.create(_node_of(plan, terms.hospital, rpc), terms, identity).location
+        for terms in chains_of(plan)
+    )
+    return Deployment(consortium=consortium, hospitals=dict(zip(settings.hospital_rpc, own, strict=True)))
+
+
+def _timed(method: Callable[Concatenate["Ledger", _P], _R]) -> Callable[Concatenate["Ledger", _P], _R]:
+    @functools.wraps(method)
+    def timed(ledger: "Ledger", /, *arguments: _P.args, **named: _P.kwargs) -> _R:
+        started = time.perf_counter()
+        try:
+            return method(ledger, *arguments, **named)
+        finally:
+            with ledger._clock:
+                ledger.seconds += time.perf_counter() - started
+
+    return timed
+
+
+class Ledger:
+    def __init__(self, plan: Plan, deployment: Deployment, rpc: str, identity: Identity | None) -> None:
+        self.plan, self.deployment, self._identity = plan, deployment, identity
+        self.seconds = 0.0
+        self._clock, self._names = threading.Lock(), Names(plan)
+        self._chains = {
+            terms.hospital: Contract(
+                _node_of(plan, terms.hospital, rpc), terms, deployment.location(terms.hospital)
+            )
+            for terms in chains_of(plan)
+        }
+        self._consortium = self._chains[None]
+        self._member = next(
+            (site for site in plan.members if identity and site.address == identity.address), None
+        )
+
+    @property
+    def contracts(self) -> list[Contract]:
+        """Those that this party uses: the consortium's and its own hospital's, or as coordinator all."""
+        if self._identity and self._identity.address == self.plan.coordinator.address:
+            return list(self._chains.values())
+        own = self._member and self._chains.get(self._member.hospital)
+        return [self._consortium, own] if own else [self._consortium]
+
+    @property
+    def signer(self) -> Identity:
+        if self._identity is None:
+            raise LedgerError("This ledger was opened to read. Open it with a party's key to write.")
+        return self._identity
+
+    @_timed
+    def verify(self) -> None:
+        """Check that the coordinator deployed the shipped code, on this plan's terms."""
+        for contract in self.contracts:
+            contract.verify()
+
+    @_timed
+    def head(self) -> Anchor:
+        return Anchor(marks=tuple(map(Mark.of, self.contracts)))
+
+    @_timed
+    def require(self, anchor: Anchor) -> None:
+        """Raise IntegrityError unless the chains still hold what `head` once returned."""
+        for mark in anchor.marks:
+            mark.require_at(self._chains.get(mark.hospital, self._consortium).node)
+
+    # Membership. The consortium's contract decides; a hospital's own follows it.
+
+    @_timed
+    def register(self) -> None:
+        if (site := self._member) is None:
+            raise LedgerError(f"No site in the plan has the address {self.signer.address}. Amend the plan.")
+        terms = site.name, bytes.fromhex(site.public_key), site.size
+        for contract in self.contracts:
+            contract.write(self.signer, f"the registration of {site.name}", "register", *terms)
+
+    @_timed
+    def standing(self, site: str) -> Standing:
+        address = next((member.address for member in self.plan.members if member.name == site), None)
+        return _STANDINGS[self._consortium.read("standing", address)] if address else "unknown"
+
+    @_timed
+    def removed(self, group: str | None = None) -> frozenset[str]:
+        """The sites that were revoked or withdrew."""
+        names = frozenset(map(self._names.of, self._consortium.read("removed")))
+        return names if group is None else names & {site.name for site in self.plan.sites_of(group)}
+
+    @_timed
+    def vote_add(self, site: str) -> None:
+        newcomer = self.plan.member(site)
+        for contract in self.contracts:
+            if contract.terms.hospital in (None, newcomer.hospital):
+                contract.write(
+                    self.signer, f"the vote to add {site}", "voteAdd", seat_of(self.plan, newcomer)
+                )
+
+    @_timed
+    def vote_revoke(self, site: str) -> None:
+        self._write(f"the vote to revoke {site}", "voteRevoke", self.plan.member(site).address)
+
+    @_timed
+    def withdraw(self) -> None:
+        for contract in self.contracts:
+            contract.write(self.signer, "the withdrawal", "withdraw")
+
+    # Training, on the group's own chain if it has one.
+
+    @_timed
+    def post_update(self, group: str, round: int, digest: str, parent: str, epsilon: float | None) -> None:
+        """Record this site's update, and attest `parent`, the model that it trained from."""
+        self._follow_removals(group)
+        record = round, _bytes(digest), _bytes(parent), millionths(epsilon)
+        self._write_in(group, f"the update for round {round}", "postUpdate", *record)
+
+    @_timed
+    def attest(self, group: str, round: int, digest: str) -> None:
+        self._follow_removals(group)
+        self._write_in(group, f"the attestation of round {round}", "attest", round, _bytes(digest))
+
+    @_timed
+    def updates(self, group: str, round: int) -> dict[str, str]:
+        sites = self.plan.trainers_of(group)
+        digests = self._read_in(group, "updates", round, [site.address for site in sites])
+        return {site.name: digest.hex() for site, digest in zip(sites, digests, strict=True) if any(digest)}
+
+    @_timed
+    def post_model(
+        self, group: str, round: int, digest: str, parent: str, contributors: Sequence[str]
+    ) -> None:
+        what, addresses = f"the model for round {round}", self._addresses(contributors)
+        if group in self._chains and self._removed_from(self._consortium) & set(addresses):
+            raise LedgerError(f"The ledger refused {what}: a contributor was revoked or has withdrawn.")
+        self._write_in(group, what, "postModel", round, _bytes(digest), _bytes(parent), addresses)
+
+    @_timed
+    def model(self, group: str, round: int) -> Version | None:
+        """Without `contributors` and `attested_by`, which `versions` gives."""
+        return _version(group, *self._read_in(group, "model", round))
+
+    @_timed
+    def latest(self, group: str) -> Version | None:
+        """The newest model, final or not, as `model` gives it."""
+        return _version(group, *self._read_in(group, "latest"))
+
+    @_timed
+    def versions(self, group: str) -> list[Version]:
+        events = self._chain_of(group).events("ModelPosted", "Attested", "ModelFinal", "Pruned")
+        return History.of(self.plan, events).versions(group)
+
+    @_timed
+    def prune(self, group: str, rounds: Iterable[int]) -> None:
+        if listed := list(rounds):
+            self._write_in(group, f"the pruning of rounds {listed}", "prune", listed)
+
+    # Results, on the consortium's chain.
+
+    @_timed
+    def publish_model(self, group: str, digest: str) -> None:
+        self._write(
+            f"the finished model of {group}", "publishModel", group_number(self.plan, group), _bytes(digest)
+        )
+
+    @_timed
+    def published_model(self, group: str) -> str | None:
+        digest = self._consortium.read("published", group_number(self.plan, group))
+        return digest.hex() if any(digest) else None
+
+    @_timed
+    def post_counts(self, counts: np.ndarray, epsilon: float | None) -> None:
+        self._write("the tuning counts", "postCounts", pack_counts(counts), millionths(epsilon))
+
+    @_timed
+    def counts(self) -> dict[str, np.ndarray]:
+        return History.of(self.plan, self._consortium.events("CountsPosted")).counts()
+
+    @_timed
+    def attest_weights(
+        self, weights: Sequence[float], model_ids: Sequence[str], sites: Sequence[str]
+    ) -> None:
+        record = np.asarray(weights, "<f8").tobytes(), list(map(_bytes, model_ids)), self._addresses(sites)
+        self._write("the ensemble weights", "attestWeights", *record)
+
+    @_timed
+    def final_weights(self) -> Weights | None:
+        return History.of(self.plan, self._consortium.events("WeightsFinal")).final_weights()
+
+    @_timed
+    def post_epsilon(self, epsilon: float | None) -> None:
+        self._write(f"ε = {epsilon}", "postEpsilon", millionths(epsilon))
+
+    @_timed
+    def epsilons(self) -> dict[str, float]:
+        return History.of(
+            self.plan, (each for chain in self.contracts for each in chain.events("Spent"))
+        ).epsilons()
+
+    # Rewards.
+
+    @_timed
+    def close(self) -> None:
+        """End training and fix the shares. A site may do so after 30 days without a new model."""
+        for contract in self.contracts:
+            contract.write(self.signer, "closing the study", "close")
+
+    @_timed
+    def reward(self, site: str) -> int:
+        """The site's share in wei, claimed or not. It is fixed once the study closes."""
+        return self._consortium.read("reward", self.plan.member(site).address)
+
+    @_timed
+    def claim(self) -> None:
+        self._write("the claim", "claim")
+
+    def _chain_of(self, group: str) -> Contract:
+        return self._chains.get(group, self._consortium)
+
+    def _write(self, what: str, function: str, *arguments: object) -> None:
+        self._consortium.write(self.signer, what, function, *arguments)
+
+    def _write_in(self, group: str, what: str, function: str, *arguments: object) -> None:
+        self._chain_of(group).write(self.signer, what, function, group_number(self.plan, group), *arguments)
+
+    def _read_in(self, group: str, function: str, *arguments: object) -> Any:
+        return self._chain_of(group).read(function, group_number(self.plan, group), *arguments)
+
+    def _addresses(self, sites: Iterable[str]) -> list[str]:
+        return sorted(self.plan.member(site).address for site in sites)
+
+    def _removed_from(self, contract: Contract) -> set[str]:
+        return {address.lower() for address in contract.read("removed")}
+
+    def _follow_removals(self, group: str) -> None:
+        """One chain cannot read another, so a hospital's sites carry the consortium's removals to its own."""
+        if group not in self._chains or not (gone := self._removed_from(self._consortium)):
+            return
+        own = self._chains[group]
+        for address in gone - self._removed_from(own):
+            if own.read("standing", address):
+                own.write(self.signer, f"the removal of {self._names.of(address)}", "voteRevoke", address)
+
+
+def _node_of(plan: Plan, hospital: str | None, rpc: str) -> Node:
+    return Node(rpc if hospital is None else plan.settings.ledger.hospital_rpc[hospital])
+
+
+def _bytes(digest: str) -> bytes:
+    try:
+        return bytes.fromhex(_DIGEST.validate_python(digest))
+    except ValidationError:
+        raise LedgerError(f"{digest!r:.80} is not a digest of 64 lower-case hex digits.") from None
+
+
+def _version(
+    group: str, digest: bytes, parent: bytes, round: int, _: int, final: bool, pruned: bool
+) -> Version | None:
+    return (
+        Version(group, round, digest.hex(), parent.hex(), final=final, pruned=pruned) if any(digest) else None
+    )
