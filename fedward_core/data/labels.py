@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from fedward_core.data.listing import fold, tidy
+from fedward_core.data.listing import fold, plain_number, tidy
 
 
 def usual_spellings(texts: Iterable[str]) -> dict[str, str]:
@@ -30,7 +30,7 @@ def index_labels(
         names = spelled.values() if own_order else sorted(spelled.values(), key=_natural_order)
         unique: dict[str, str] = {}
         for name in names:
-            unique.setdefault(_key(name), _whole(name))
+            unique.setdefault(_key(name), plain_number(name))
         classes = list(unique.values())
     exact = {name: index for index, name in enumerate(classes)}
     folded = {_key(name): index for name, index in exact.items()}
@@ -39,12 +39,7 @@ def index_labels(
 
 
 def _key(label: str) -> str:
-    return _whole(fold(label))
-
-
-def _whole(label: str) -> str:
-    """Data frames write the grade 2 as 2.0."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
+    return plain_number(fold(label))
 
 
 def _natural_order(name: str) -> tuple[list[str], str]:

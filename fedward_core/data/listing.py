@@ -1,10 +1,12 @@
 """What a source says about its images, in its own words, before anything is checked."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 
 MAX_IMAGES = 5_000_000
 
+_DRESSED_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:[,. ]\d{3})+)(?:[.,]00?)?")
 _INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
 _TYPOGRAPHY = str.maketrans("‘’‐–—−", "''----")
 
@@ -45,6 +47,12 @@ def fold(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     return tidy(text).casefold()
+
+
+def plain_number(text: str) -> str:
+    """Undo what data frames and spreadsheets do to whole numbers: 2.0 is 2, and 1,000 is 1000."""
+    match = _DRESSED_NUMBER.fullmatch(text)
+    return re.sub("[,. ]", "", match[1]) if match else text
 
 
 def some(names: list[str]) -> str:

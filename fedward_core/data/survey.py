@@ -9,7 +9,7 @@ from fedward_core.data.catalogue import Catalogue, Record, Split
 from fedward_core.data.folders import breakhis_patient
 from fedward_core.data.images import is_dicom, unreadable
 from fedward_core.data.labels import index_labels, usual_spellings
-from fedward_core.data.listing import Entry, Listing, some, tidy
+from fedward_core.data.listing import Entry, Listing, plain_number, some, tidy
 from fedward_core.data.splits import hashed_split, split_named
 from fedward_core.settings import DataSettings
 
@@ -89,7 +89,7 @@ def _patients(entries: list[Entry], faults: list[Problem], notes: list[str]) -> 
     """Each entry's patient: the table's, else the DICOM header's or BreakHis name's, else the image."""
     named = []
     for position, entry in enumerate(entries):
-        patient = tidy(entry.patient) or breakhis_patient(entry.name)
+        patient = plain_number(tidy(entry.patient)) or breakhis_patient(entry.name)
         if not patient and entry.image and "::" not in entry.image and is_dicom(entry.image):
             try:
                 patient = dicom.patient_of(entry.image)

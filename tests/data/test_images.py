@@ -136,6 +136,14 @@ def test_colour_dicom_keeps_its_colours(tmp_path):
     assert (read(dicom(tmp_path / "x.dcm", COLOURS, "RGB")) == COLOURS).all()
 
 
+def test_palette_dicom_is_looked_up(tmp_path):
+    tags = {}
+    for colour, levels in [("Red", RAMP), ("Green", RAMP.T), ("Blue", 255 - RAMP)]:
+        tags[f"{colour}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
+        tags[f"{colour}PaletteColorLookupTableData"] = (levels.astype("<u2") * 257).tobytes()
+    assert (read(dicom(tmp_path / "x.dcm", RAMP, "PALETTE COLOR", **tags)) == COLOURS).all()
+
+
 def test_stacks_are_refused(tmp_path):
     page = Image.fromarray(RAMP)
     page.save(tmp_path / "stack.tif", append_images=[page])

@@ -129,8 +129,9 @@ def test_a_missing_split_is_taken_from_training_patients_only(tmp_path):
     assert any("names no val split" in note for note in catalogue.notes)
 
 
-def test_one_patient_spelled_two_ways_is_one_patient(tmp_path):
-    catalogue = read(table(tmp_path, "image,label,patient\na.png,0,P1\nb.png,1,p1 \nc.png,1,\n"))
+@pytest.mark.parametrize(("first", "second"), [("P1", "p1 "), ("1000", "1000.0"), ("1000", '"1,000"')])
+def test_one_patient_spelled_two_ways_is_one_patient(tmp_path, first, second):
+    catalogue = read(table(tmp_path, f"image,label,patient\na.png,0,{first}\nb.png,1,{second}\nc.png,1,\n"))
     assert catalogue.patients.tolist() == [0, 0, 1]
     assert any("No patient is named for table.csv row 4" in note for note in catalogue.notes)
 
