@@ -1,7 +1,7 @@
-"""Images per CPU-second through a site's whole path (decode, augment, step), beside Flower's and Opacus's loops.
+"""Images per CPU-second through a site's whole path (decode, augment, step), beside Flower and Opacus.
 
-Each side trains the same initial weights on the same JPEG files, with the same batch size, optimiser, clip and
-noise, and is then scored on the same held-out images. Each image is a patient. The ratio is the geometric mean
+Each side trains the same initial weights on the same JPEG files, with the same batch size, optimiser, clip
+and noise, and is scored on the same held-out images. Each image is a patient. The ratio is the geometric mean
 over three models, with and without privacy. Frozen features are reported apart and are not in it.
 """
 
@@ -118,7 +118,7 @@ def compare(case: Case, files: Files, folder: Path, *, private: bool, pretrained
 
 
 def frozen_features(files: Files, folder: Path, *, pretrained: bool) -> dict[str, float]:
-    """Images per CPU-second: a plain float32 forward loop, our first pass, a later one, and a head's gradient."""
+    """Images per CPU-second: a plain float32 loop, our first pass, a later one, and the head's gradient."""
     described = ModelSettings(name=VIT, image_size=224, pretrained=pretrained, train="head", centre=True)
     model, count = build(described, files.classes, 0, private_training=True), len(files.images)
     assert model.backbone is not None

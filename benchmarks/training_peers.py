@@ -13,7 +13,7 @@ from opacus.validators import ModuleValidator
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
-from torchvision import models, transforms
+from torchvision import transforms
 
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.models.classifier import Classifier
@@ -41,14 +41,16 @@ class ImageFiles(Dataset[tuple[Tensor, int]]):
 
 
 def network_for(model: Classifier, *, private: bool) -> nn.Module:
-    """A copy with the same weights. Opacus needs GroupNorm for BatchNorm, and torchvision's ResNet."""
+    """A copy with the same weights. Opacus needs GroupNorm for BatchNorm, and no in-place operation."""
     network = model.for_encryption().requires_grad_(True)
-    if private and model.settings.name.startswith("resnet18"):
-        body = models.resnet18()
-        body.fc = nn.Identity()
-        body.load_state_dict(network.get_submodule("body").state_dict())
-        network.set_submodule("body", body)
-    return ModuleValidator.fix(network) if private else network
+    if not private:
+        return network
+    network = ModuleValidator.fix(network)
+    in_place = [layer for layer in network.modules() if isinstance(layer, nn.ReLU) and layer.inplace]
+    for layer in in_place:
+        layer.inplace = False
+    # Tracing rewrites ResNet's `x += shortcut` as a plain sum.
+    return torch.fx.symbolic_trace(network) if in_place else network
 
 
 def quickstart(network: nn.Module, files: ImageFiles, settings: TrainingSettings) -> None:

@@ -115,10 +115,17 @@ def _timm(
         module = timm.create_model(
             settings.name,
             pretrained=pretrained,
-            pretrained_cfg_overlay=None if weights is None else {"state_dict": weights, "custom_load": False},
+            pretrained_cfg_overlay=None
+            if weights is None
+            else {"state_dict": dict(weights), "custom_load": False},
             num_classes=0,
             img_size=settings.image_size if published.fixed_input_size else None,
         )
+        # timm loads leniently, and would leave whatever the file lacks at random.
+        if weights is not None and (lacking := dict(module.named_parameters()).keys() - weights.keys()):
+            raise ValueError(f"the file lacks {min(lacking)}")
+    if not pretrained:
+        _open_branches(module)
     if isinstance(module, timm.models.VisionTransformer):
         patch = module.patch_embed.patch_size[0]
         if settings.image_size % patch and isinstance(module.patch_embed, timm.layers.PatchEmbed):
@@ -128,6 +135,13 @@ def _timm(
             )
     name = settings.name.partition(".")[0] + (f".{published.tag}" if published.tag else "")
     return module, name, tuple(published.mean), tuple(published.std)
+
+
+def _open_branches(module: nn.Module) -> None:
+    """timm starts residual branches at zero, where no gradient enters them while that scale is frozen."""
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d) and layer.affine and not layer.weight.any():
+            nn.init.constant_(layer.weight, small.BRANCH_SCALE)
 
 
 def _local_weights(digest: str, folder: Path | None) -> dict[str, Tensor]:

@@ -44,7 +44,7 @@ def check_patient_gradients(model: Classifier) -> None:
         for parameter in network.trainable().values():
             if torch.linalg.vector_norm(parameter, math.inf) < 1e-3:
                 parameter.normal_(std=0.02, generator=generator)
-    inputs = torch.randn(3, *model.input_shape, generator=generator)
+    inputs = torch.randn(3, *reversed(model.input_shape), generator=generator).movedim(-1, 1)
     labels, counts = torch.tensor([0, 1, 1]), [2, 1]
     loop = [_gradient(network, *own) for own in zip(inputs.split(counts), labels.split(counts), strict=True)]
     norms = [_norm(gradient) for gradient in loop]

@@ -36,7 +36,7 @@ class FeatureExtractor(nn.Module):
         super().__init__()
         self.settings, self._seed, self._weights_folder = settings, seed, weights_folder
         self.body = None
-        if settings.name in KNOWN_VITS:
+        if settings.name in KNOWN_VITS and settings.feature_blocks:
             self.name, self.mean, self.std = settings.name, HALVES, HALVES
             self.width = 2 * KNOWN_VITS[settings.name] * len(settings.feature_blocks)
         else:

@@ -5,6 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+BRANCH_SCALE = 0.25
+"""A residual branch starts this quiet, so that the sum keeps its scale even with frozen statistics."""
+
 
 def net(image_size: int) -> nn.Module:
     """The network of MedMNIST's tutorial (Yang et al., 2023), less its last layer."""
@@ -46,8 +49,7 @@ class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         last = nn.BatchNorm2d(channels)
-        # The branch starts quiet, so the sum keeps its scale even with frozen statistics.
-        nn.init.constant_(last.weight, 0.25)
+        nn.init.constant_(last.weight, BRANCH_SCALE)
         self.branch = nn.Sequential(
             _normalised(channels, channels, padding=1), nn.Conv2d(channels, channels, 3, padding=1), last
         )

@@ -16,6 +16,9 @@ from fedward_core.training.terms import Explicit, Term
 CLIP_MARGIN = 2.0**-10
 """Patients are clipped this much below the bound, which leaves room for the rounding of float32 sums."""
 
+LARGEST_NORM = 1e20
+"""Beyond it a gradient counts as not finite, and is left out: float32 could not hold its scale factor."""
+
 
 class GradientSum:
     """Adds up passes in float64, for a network in eval mode whose parameters stay as they are."""
@@ -36,7 +39,7 @@ class GradientSum:
         for terms in self._terms(inputs, labels, layout, rows):
             norms = torch.stack([term.squared_norms() for term in terms.values()]).sum(0).sqrt()
             weights = (clip * (1 - CLIP_MARGIN) / norms).clamp(max=1)
-            weights = torch.where(norms.isfinite(), weights, 0).float()
+            weights = torch.where(norms < LARGEST_NORM, weights, 0).float()
             for position, term in terms.items():
                 self._accumulate(position, term.weighted_sum(weights))
 

@@ -17,9 +17,9 @@ from fedward_core.training.passes import deal, rows_per_pass
 @torch.no_grad()
 def predict(model: Classifier, inputs: Inputs) -> np.ndarray:
     """Probabilities, images x classes, in float32 throughout."""
-    hardware = _hardware_for(model)
+    hardware = Hardware(_hardware_for(model).device, torch.float32)
     probabilities = np.empty((len(inputs), model.classes), np.float32)
-    with hardware.hosting(model.private.eval()):
+    with hardware.hosting(model.private.eval()), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for images in _split(np.arange(len(inputs)), rows_per_pass(model.input_shape)):
             logits = model.private(inputs.take(images).to(hardware.device))
             probabilities[images] = logits.softmax(1).cpu().numpy()

@@ -1,6 +1,7 @@
 """SGD and Adam through torch's functional forms, since its optimiser classes take over a second to import."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -26,13 +27,13 @@ class Optimiser:
         """Use up each parameter's `grad`."""
         parameters: list[torch.Tensor] = list(self._parameters)
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
-        shared = {"lr": self._rate, "weight_decay": 0.0, "maximize": False, "fused": True}
+        shared: dict[str, Any] = {"lr": self._rate, "weight_decay": 0.0, "maximize": False, "fused": True}
         if self._settings.optimiser == "adam":
-            state = self._momenta, self._squares, [], self._steps
+            state: Any = self._momenta, self._squares, [], self._steps
             adam(parameters, gradients, *state, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, **shared)
         else:
             momentum = self._settings.momentum
-            buffers = self._momenta if momentum else [None] * len(parameters)
+            buffers: list[Any] = self._momenta if momentum else [None] * len(parameters)
             sgd(parameters, gradients, buffers, momentum=momentum, dampening=0.0, nesterov=False, **shared)
         for parameter in parameters:
             parameter.grad = None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 from torch.nn.modules.utils import _pair
 
 Pair = int | Sequence[int]
@@ -42,7 +43,7 @@ def grouped_convolution(
     images = len(maps)
     wide_maps, wide_backprops = (factor.flatten(0, 1)[None] for factor in (maps, backprops))
     shape = (images * weight[0], *weight[1:])
-    wide = nn.grad.conv2d_weight(wide_maps, shape, wide_backprops, stride, padding, dilation, images * groups)
+    wide = conv2d_weight(wide_maps, shape, wide_backprops, stride, padding, dilation, images * groups)
     return wide.view(images, *weight)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedward_core.data.archives import reference
 from fedward_core.data.generated import generate
-from fedward_core.models.classifier import build
+from fedward_core.models.classifier import Classifier, Network, build
 from fedward_core.settings import ModelSettings
 from fedward_core.training.inputs import Examples, Inputs
 
@@ -26,3 +26,18 @@ def examples_for(model, folder, count, *, patients=None, seed=0):
     images = saved_images(folder, tiles.images, f"tiles-{count}-{seed}")
     owners = tiles.patients if patients is None else np.array(patients)
     return Examples(Inputs(model, images, folder / "cache"), tiles.labels, owners)
+
+
+def with_network(*layers):
+    """A classifier of 16 px images made of `layers`, which end in logits."""
+    network = Network(*layers)
+    network.freeze_statistics(everywhere=True)
+    settings = ModelSettings(name="made-up", image_size=16)
+    return Classifier(settings, CLASSES, None, network, mean=(0.5,) * 3, std=(0.25,) * 3)
+
+
+def awaken(model):
+    """Give values to layers that start at zero, which would hide the gradients of others."""
+    vector = model.vector()
+    model.load_vector(np.where(vector == 0, np.random.default_rng(0).normal(0, 0.02, len(vector)), vector))
+    return model

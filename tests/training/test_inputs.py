@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+
+from fedward_core.data.generated import generate
+from fedward_core.errors import DataError
+from fedward_core.training import feature_cache, inputs
+from fedward_core.training.inputs import Examples, Inputs
+from tests.support.examples import model_of, saved_images
+
+PIXELS = generate(20, seed=0).images
+
+
+def everything(source):
+    return np.concatenate(list(source.batches(7)))
+
+
+@pytest.fixture
+def images(tmp_path):
+    return saved_images(tmp_path, PIXELS)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The images that feature extraction reads."""
+    seen, read = [], feature_cache.read_images
+    monkeypatch.setattr(
+        feature_cache, "read_images", lambda some, size: seen.extend(some) or read(some, size)
+    )
+    return seen
+
+
+@pytest.mark.parametrize("memory", [0, 2**30])
+def test_pixels_come_normalised_and_in_order_from_memory_or_disk(memory, images, tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "MEMORY_BYTES", memory)
+    model = model_of("lenet")
+    model.mean, model.std = (0.1, 0.2, 0.3), (0.4, 0.5, 0.6)
+    batches = everything(Inputs(model, images, tmp_path))
+    assert batches.dtype == np.float32
+    assert np.allclose(batches, ((PIXELS / 255 - model.mean) / model.std).transpose(0, 3, 1, 2), atol=1e-6)
+
+
+def test_augmentation_gives_all_four_flips_and_leaves_the_stored_images_alone(images, tmp_path):
+    source = Inputs(model_of("lenet"), images, tmp_path)
+    (original,) = source.take(np.array([3]))
+    flips = [original, original.flip(1), original.flip(2), original.flip(1, 2)]
+    augmented = source.take(np.full(60, 3), augment=True)
+    assert {[image.equal(flip) for flip in flips].index(True) for image in augmented} == {0, 1, 2, 3}
+    assert source.take(np.array([3]))[0].equal(original)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)], ids=str)
+def test_features_are_the_backbones_in_any_company(dtype, tolerance, images, tmp_path, precision):
+    precision(dtype)
+    model = model_of("test_vit", train="head", image_size=32, views=2)
+    features = everything(Inputs(model, images, tmp_path / "all"))
+    assert np.array_equal(everything(Inputs(model, images[5:8], tmp_path / "few")), features[5:8])
+    pixels = Inputs(model_of("test_vit", image_size=32), images, tmp_path).take(np.arange(20))
+    assert np.linalg.norm(features - model.backbone(pixels).numpy(), axis=1).max() < tolerance
+
+
+def test_cache_goes_by_content_and_extracts_only_what_is_new(images, tmp_path, decoded):
+    first = everything(Inputs(model_of("lenet", train="head"), images[:15], tmp_path))
+    renamed = saved_images(tmp_path, PIXELS[::-1], "renamed")
+    second = everything(Inputs(model_of("lenet", train="head", centre=True), renamed + renamed, tmp_path))
+    assert decoded == images[:15] + renamed[:5]
+    assert np.array_equal(second[::-1][:15], first)
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"views": 2}, {"image_size": 32}], ids=str)
+def test_other_weights_or_preprocessing_never_get_cached_features(change, images, tmp_path):
+    first = everything(Inputs(model_of("lenet", train="head"), images, tmp_path))
+    assert not np.allclose(
+        everything(Inputs(model_of("lenet", train="head", **change), images, tmp_path)), first
+    )
+
+
+def test_extraction_resumes_after_a_failure(images, tmp_path, decoded, monkeypatch):
+    monkeypatch.setattr(feature_cache, "SHARD_IMAGES", 8)
+    model, broken = model_of("lenet", train="head"), tmp_path / "broken.png"
+    broken.write_bytes(b"not an image")
+    with pytest.raises(DataError, match=r"broken\.png"):
+        Inputs(model, [*images, str(broken)], tmp_path)
+    decoded.clear()
+    Inputs(model, images, tmp_path)
+    assert decoded == images[16:]
+
+
+@pytest.mark.parametrize("damage", ["emptied", "cut", "flipped"])
+def test_damaged_shard_is_extracted_again(damage, images, tmp_path):
+    model = model_of("lenet", train="head")
+    first = everything(Inputs(model, images, tmp_path / "cache"))
+    (shard,) = (tmp_path / "cache").rglob("*.npz")
+    content = bytearray(shard.read_bytes())
+    content[-1000] ^= 0x40
+    shard.write_bytes(content[: {"emptied": 0, "cut": 5000, "flipped": None}[damage]])
+    assert np.array_equal(everything(Inputs(model, images, tmp_path / "cache")), first)
+
+
+def test_cache_is_for_its_owner_alone(images, tmp_path):
+    Inputs(model_of("lenet", train="head"), images, tmp_path / "cache")
+    assert sorted(path.stat().st_mode & 0o777 for path in (tmp_path / "cache").rglob("*")) == [0o600, 0o700]
+
+
+def test_labels_must_match_the_images(images, tmp_path):
+    with pytest.raises(DataError, match="20 images have 3 labels"):
+        Examples(Inputs(model_of("lenet"), images, tmp_path), np.zeros(3, int), np.arange(20))
