@@ -59,6 +59,12 @@ class BudgetError(FedwardError):
     code = "budget-spent"
 
 
+class StaleError(FedwardError):
+    """A site has answered this round on other terms, and may not answer it again."""
+
+    code = "already-answered"
+
+
 class UnreachableError(FedwardError):
     """A party did not answer before its deadline."""
 

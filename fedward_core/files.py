@@ -1,5 +1,6 @@
 """Durable writes: a kill or a full disk leaves the old file or the new one, never half of one."""
 
+import fcntl
 import os
 import tempfile
 from pathlib import Path
@@ -22,3 +23,18 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def append_line(path: Path, line: str) -> None:
+    """Add a line to a log that its owner alone can read. A line that an earlier crash cut short is dropped."""
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "a+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        size = file.seek(0, os.SEEK_END)
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        file.write(line.encode() + b"\n")
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """A log's finished lines; none if it does not exist yet."""
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []

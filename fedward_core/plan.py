@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import secrets
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,13 +13,13 @@ from pydantic import Field, model_validator
 
 from fedward_core.errors import PlanError
 from fedward_core.files import write_atomically
+from fedward_core.identity import Identity
 from fedward_core.schema import Schema
-from fedward_core.settings import MAX_ENSEMBLE_HOSPITALS, MAX_SITES, ModelSettings, StudySettings
+from fedward_core.settings import MAX_ENSEMBLE_HOSPITALS, MAX_SITES, Hex32, ModelSettings, StudySettings
 
 JOINT_GROUP = "all"
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")]
-Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Party(Schema):
@@ -50,6 +52,17 @@ class Plan(Schema):
     """Members that amendments brought in. A quorum of hospitals admits each on the ledger."""
 
     @classmethod
+    def issue(cls, settings: StudySettings, coordinator: Identity, founders: Sequence[Member]) -> Self:
+        party = Party(address=coordinator.address, public_key=coordinator.public_key)
+        values = {
+            "salt": secrets.token_hex(32),
+            "settings": settings,
+            "coordinator": party,
+            "founders": founders,
+        }
+        return cls.parse(values, source="The plan")
+
+    @classmethod
     def load(cls, path: Path) -> Self:
         try:
             return cls.parse(json.loads(path.read_bytes()), source=str(path))
@@ -74,16 +87,24 @@ class Plan(Schema):
         return self.founders + self.added
 
     @cached_property
+    def public_keys(self) -> dict[str, str]:
+        return {member.name: member.public_key for member in self.members}
+
+    @cached_property
     def hospitals(self) -> tuple[str, ...]:
         """Every member's hospital, in order of first appearance."""
         return tuple(dict.fromkeys(member.hospital for member in self.members))
 
     @cached_property
     def groups(self) -> tuple[str, ...]:
-        """The groups that train a model. Amendments add sites to them, never a group."""
+        """The groups that have a model. Amendments add sites to them, never a group."""
         if self.settings.kind == "joint":
             return (JOINT_GROUP,)
         return tuple(dict.fromkeys(member.hospital for member in self.founders if member.trains))
+
+    @property
+    def training_groups(self) -> tuple[str, ...]:
+        return tuple(group for group in self.groups if group not in self.settings.ensemble.brought)
 
     def member(self, name: str) -> Member:
         if name not in self._by_name:
@@ -134,8 +155,13 @@ class Plan(Schema):
             raise ValueError(
                 f"An ensemble takes 2 to {MAX_ENSEMBLE_HOSPITALS} hospitals, not {len(self.groups)}."
             )
-        if unknown := set(settings.ledger.hospital_rpc) - set(self.groups):
-            raise ValueError(f"ledger.hospital_rpc names {sorted(unknown)}, not one of {list(self.groups)}.")
+        for key, by_group in (
+            ("ledger.hospital_rpc", settings.ledger.hospital_rpc),
+            ("ensemble.brought", settings.ensemble.brought),
+            ("start_from", settings.start_from),
+        ):
+            if unknown := set(by_group) - set(self.groups):
+                raise ValueError(f"{key} names {sorted(unknown)}, not one of {list(self.groups)}.")
         for member in self.members:
             if member.trains and self.group_of(member) is None:
                 raise ValueError(f"{member.name}: a new hospital can join an ensemble for inference only.")

@@ -1,12 +1,18 @@
 """Parsing at the edge: outside values become frozen, typed objects, or one error that lists every fault."""
 
 import difflib
+from pathlib import Path
 from typing import Any, Self, get_args
 
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from fedward_core.errors import PlanError
+
+MAX_YAML_BYTES = 2**20
 
 
 class Schema(BaseModel):
@@ -30,6 +36,10 @@ class Schema(BaseModel):
             faults = dict.fromkeys(_describe(cls, fault) for fault in error.errors())
             raise PlanError("\n".join(f"{source}: {fault}" for fault in faults)) from None
 
+    @classmethod
+    def read_yaml(cls, path: Path) -> Self:
+        return cls.parse(load_yaml(path), source=str(path))
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_booleans_as_numbers(cls, values: Any) -> Any:
@@ -39,6 +49,20 @@ class Schema(BaseModel):
             if isinstance(value, bool) and known and bool not in _types_in(known.annotation):
                 raise ValueError(f"{key} is not a switch, so it cannot be {str(value).lower()}.")
         return values
+
+
+def load_yaml(path: Path) -> dict[str, Any]:
+    """A file that people edit. A key given twice is refused, as one of its values would silently win."""
+    try:
+        if path.stat().st_size > MAX_YAML_BYTES:
+            raise PlanError(f"{path} is over the limit of {MAX_YAML_BYTES} bytes. Name the settings file.")
+        with path.open("rb") as file:
+            values = OmegaConf.to_container(OmegaConf.load(file))
+    except (OSError, yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
+        raise PlanError(f"{path} cannot be read as YAML. Mend it, and save it as UTF-8: {error}") from None
+    if not isinstance(values, dict):
+        raise PlanError(f"{path} must hold lines of `key: value`.")
+    return {str(key): value for key, value in values.items()}
 
 
 def keys_of(schema: type[Schema], prefix: str = "") -> list[str]:

@@ -13,6 +13,7 @@ Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Delta = Annotated[float, Field(ge=1e-12, le=1e-2)]
 Epsilon = Annotated[float, Field(ge=0.05, le=200)]
+Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Columns(Schema):
@@ -63,7 +64,7 @@ class ModelSettings(Schema):
     """A timm classifier, `alexnet`, `net` (MedMNIST's), `lenet` or `mini_resnet`."""
     pretrained: bool = False
     """Start from the published weights."""
-    weights_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    weights_sha256: Hex32 | None = None
     """Take the pretrained weights from the local safetensors file with this digest; nothing is downloaded."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 28
     """The side, in pixels, that every image is resized to."""
@@ -143,12 +144,14 @@ class EncryptionSettings(Schema):
 class EnsembleSettings(Schema):
     models: tuple[ModelSettings, ...] = ()
     """The architectures, dealt to hospitals in turn. What an entry leaves out comes from `model`."""
+    brought: dict[str, Hex32] = Field(default_factory=dict)
+    """Hospitals that bring a finished model instead of training one, as `{hospital: model id}`."""
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     """What the weights are tuned for."""
     parties: Literal["two", "all"] = "two"
     """Who holds shares in encrypted inference: the two owners, or every hospital."""
     query_budget: Count = 100_000
-    """How many images a hospital's model answers for each other site, tuning and testing included."""
+    """How many images each serving site answers for each other site, tuning and testing included."""
 
 
 class LedgerSettings(Schema):
@@ -188,6 +191,8 @@ class StudySettings(Schema):
     """Fixes partitions, initial weights and who trains when. It never touches noise, sampling or keys."""
     classes: tuple[str, ...] = ()
     """The class names, in order. A simulation reads them from the data if empty."""
+    start_from: dict[str, Hex32] = Field(default_factory=dict)
+    """Final models of earlier studies to continue from, as `{group: model id}`. A joint group is `all`."""
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     privacy: PrivacySettings = PrivacySettings()
@@ -215,10 +220,20 @@ class StudySettings(Schema):
             raise ValueError("privacy.site_level clips whole updates. Set training.exchange=weights.")
         if gradients and self.training.optimiser != "sgd":
             raise ValueError("training.exchange=gradients steps by SGD. Set training.optimiser=sgd.")
-        if not gradients and self.training.learning_rate is None:
-            raise ValueError("training.exchange=weights needs training.learning_rate. Set it.")
-        if self.ledger.hospital_rpc and self.kind == "joint":
-            raise ValueError("A joint study's records are shared by all. Remove ledger.hospital_rpc.")
+        linear = all((m.train, m.head) == ("head", "linear") for m in self.ensemble.models or [self.model])
+        if self.training.learning_rate is None and not (gradients and linear):
+            raise ValueError(
+                "Set training.learning_rate. It is derived only for a linear head with training.exchange=gradients."
+            )
+        if self.kind == "joint" and (self.ledger.hospital_rpc or self.ensemble.brought):
+            raise ValueError("ledger.hospital_rpc and ensemble.brought are for ensembles. Remove them.")
+        if self.report.release_baseline and not self.report.baseline:
+            raise ValueError("report.release_baseline needs a baseline. Set report.baseline=true.")
+        if self.report.release_baseline and self.kind == "joint" and self.privacy.enabled:
+            raise ValueError(
+                "A site's own baseline is trained without noise, so no ε covers its metrics. "
+                "Set report.release_baseline=false; each site still sees its own."
+            )
         for model in (self.model, *self.ensemble.models):
             if model.centre and (model.train != "head" or self.kind != "joint" or self.privacy.site_level):
                 raise ValueError(

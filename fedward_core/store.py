@@ -33,5 +33,10 @@ class Store:
             raise IntegrityError(f"{path} was altered: its bytes no longer hash to its name.")
         return content
 
+    def keep_only(self, digests: set[str]) -> None:
+        for path in self.folder.glob("*"):
+            if path.name not in digests:
+                path.unlink(missing_ok=True)
+
     def remove(self, digest: str) -> None:
         self.path(digest).unlink(missing_ok=True)

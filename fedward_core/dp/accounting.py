@@ -5,6 +5,7 @@ bound is Rényi DP's (Mironov, Talwar and Zhang). Opacus is imported late, becau
 """
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -48,7 +49,10 @@ def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
             math.sqrt(sum(count / noise**2 for (_, noise), count in steps.items())), delta
         )
     curve = sum(count * _renyi_curve(rate, noise) for (rate, noise), count in steps.items())
-    return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # At the first or last order the bound is loose, but holds.
+        return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ import os
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-_BLOCK = 1 << 15  # Values per pass: small enough to stay in the CPU's cache.
+_BLOCK = 1 << 14  # Values per pass: small enough to stay in the CPU's cache.
 
 
 def uniform(count: int) -> np.ndarray:
@@ -21,9 +21,11 @@ def gaussian(count: int) -> np.ndarray:
     for start in range(0, len(values), _BLOCK):
         first, second = values[start : start + _BLOCK].reshape(2, -1)
         lengths, turns = uniform(2 * len(first)).reshape(2, -1)
-        radius, angle = np.sqrt(-2 * np.log(1 - lengths)), 2 * np.pi * turns
-        np.multiply(radius, np.cos(angle), out=first)
-        np.multiply(radius, np.sin(angle), out=second)
+        # Cosine and sine from one tangent of the half angle, which numpy vectorises.
+        tangent = np.tan(np.pi * (turns - 0.5))
+        scale = np.sqrt(-2 * np.log(1 - lengths)) / (1 + tangent**2)
+        np.multiply(scale, 1 - tangent**2, out=first)
+        np.multiply(scale, 2 * tangent, out=second)
     return values[:count]
 
 

@@ -1,0 +1,76 @@
+"""Flower mods that stand between the coordinator and every handler. `MODS` lists them outermost first."""
+
+import traceback
+
+from flwr.app import Context, Message
+from flwr.clientapp.typing import ClientAppCallable
+
+from clients.site import home_for, site_for
+from fedward_core.errors import FedwardError, LedgerError
+from fedward_core.messages import Instruction, Join, Reply, Train, answer, blob_in, instruction_in, reply_in
+from fedward_core.store import digest_of
+
+
+def keep_errors_home(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Log all that leaves, and send a failure as its code alone: Flower would send the exception's text."""
+    name, home = "", None
+    try:
+        route = instruction_in(message, Instruction).route
+        name, home = route.site, home_for(route, context)
+        reply = call_next(message, context)
+        _record(message, reply, context)
+        return reply
+    except Exception as error:
+        code = error.code if isinstance(error, FedwardError) else FedwardError.code
+        try:
+            if home is not None:
+                home.log("refused", code=code, reason=str(error), trace=traceback.format_exc())
+        except OSError:
+            pass  # A full disk must not put its path into the reply.
+        return answer(message, Reply(site=name, refusal=code))
+
+
+def require_approval(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Refuse a plan that the site has not approved, or that its policy no longer allows."""
+    site = site_for(message, context)
+    site.home.settings.policy.check(site.plan, site.member)
+    return call_next(message, context)
+
+
+def require_registration(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Refuse all but joining unless the site is registered, on the same chain that it last saw."""
+    site = site_for(message, context)
+    if (anchor := site.anchor) is not None:
+        site.ledger.require(anchor)
+    if not isinstance(instruction_in(message, Instruction), Join):
+        standing = site.ledger.standing(site.member.name)
+        if standing != "registered":
+            raise LedgerError(f"{site.member.name} is not registered on the ledger: it is {standing}.")
+    reply = call_next(message, context)
+    site.remember_head()
+    return reply
+
+
+def post_update_hash(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Put an update's hash on the ledger before the update leaves. That also attests its parent."""
+    reply = call_next(message, context)
+    if (update := blob_in(reply)) is not None:
+        site, terms = site_for(message, context), instruction_in(message, Train).terms
+        site.ledger.post_update(terms.group, terms.round, digest_of(update), terms.parent, site.epsilon)
+    return reply
+
+
+MODS = [keep_errors_home, require_approval, require_registration, post_update_hash]
+
+
+def _record(message: Message, reply: Message, context: Context) -> None:
+    body, blob = reply_in(reply), blob_in(reply)
+    site = site_for(message, context)
+    site.home.log(
+        "sent",
+        answering=message.metadata.message_type,
+        reply=body and body.model_dump(exclude_none=True, exclude={"keys": {"__all__": {"sealed"}}}),
+        update_bytes=len(blob or b""),
+        ledger_seconds=site.ledger.seconds,
+    )
+    site.ledger.seconds = 0

@@ -1,0 +1,55 @@
+"""A site's models and images, loaded once per process."""
+
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from clients.global_model import Blueprint, FinishedModel, State, working_model
+from clients.site import Site
+from fedward_core.data.catalogue import Split
+from fedward_core.errors import PolicyError
+from fedward_core.models.classifier import Classifier
+from fedward_core.training.inputs import Examples, Inputs
+
+_EXAMPLES: WeakKeyDictionary[Site, dict[Split, Examples]] = WeakKeyDictionary()
+
+
+def model_of(site: Site, group: str | None = None) -> Classifier:
+    """A group's architecture, by default the site's own. Load a state into it before use."""
+    return working_model(Blueprint.of(site.plan, group or site.group), site.home.weights)[0]
+
+
+def start_of(site: Site) -> State:
+    """The group's state before any round."""
+    untrained = working_model(Blueprint.of(site.plan, site.group), site.home.weights)[1]
+    earlier = earlier_model(site)
+    return untrained if earlier is None else replace(earlier.state, velocity=untrained.velocity)
+
+
+def earlier_model(site: Site) -> FinishedModel | None:
+    """The finished model that the plan has this site's group bring or continue from, if it names one."""
+    settings = site.plan.settings
+    brought = settings.ensemble.brought.get(site.group)
+    model_id = brought or settings.start_from.get(site.group)
+    if model_id is None:
+        return None
+    earlier = FinishedModel.load(site.home.folder, model_id)
+    made, needed = earlier.provenance.blueprint, Blueprint.of(site.plan, site.group)
+    if settings.privacy.enabled and earlier.provenance.epsilon is None:
+        raise PolicyError(
+            f"Model {model_id[:12]} was trained without patient privacy, so the plan's ε would not cover it."
+        )
+    if brought:  # It is used as it is, so only what others need in order to query it must agree.
+        made = made.model_copy(update={"frozen_statistics": needed.frozen_statistics})
+    if made != needed:
+        raise PolicyError(f"Model {model_id[:12]} was made as {made}, but the plan needs {needed}.")
+    return earlier
+
+
+def examples_of(site: Site, split: Split) -> Examples:
+    loaded = _EXAMPLES.setdefault(site, {})
+    if split not in loaded:
+        part = site.catalogue.split(split)
+        loaded[split] = Examples(
+            Inputs(model_of(site), part.images, site.home.cache), part.labels, part.patients
+        )
+    return loaded[split]

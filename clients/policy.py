@@ -1,0 +1,72 @@
+"""A site's standing policy: what it refuses, whatever a plan or a message says."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from fedward_core.errors import PolicyError
+from fedward_core.plan import Member, Plan
+from fedward_core.schema import Schema
+from fedward_core.settings import Count, Delta, Positive
+
+
+class Policy(Schema):
+    require_privacy: bool = True
+    """Refuse studies without patient privacy."""
+    max_epsilon_per_study: Positive = 8
+    """The largest ε of one study."""
+    max_epsilon_total: Positive | None = 24
+    """The largest sum of ε over all studies, ever. Empty means no limit."""
+    max_delta: Delta = 1e-5
+    """The largest δ of one study."""
+    require_encryption: bool = True
+    """Refuse studies whose coordinator would see updates."""
+    min_hospitals: Count = 3
+    """The fewest hospitals in a round shared with other hospitals. With two, each can work out the other's update."""
+    allowed_hosts: Annotated[tuple[str, ...], Field(max_length=100)] = ()
+    """Hosts besides the coordinator that a plan may make this site contact, for weights or a chain."""
+
+    def check(self, plan: Plan, member: Member) -> None:
+        """Raise one error that names every rule that the plan breaks."""
+        privacy, faults = plan.settings.privacy, []
+        if self.require_privacy and not privacy.enabled:
+            faults.append("patient privacy is off (policy.require_privacy)")
+        if privacy.enabled and privacy.epsilon > self.max_epsilon_per_study:
+            faults.append(
+                f"ε is {privacy.epsilon:g} (policy.max_epsilon_per_study is {self.max_epsilon_per_study:g})"
+            )
+        if privacy.enabled and privacy.delta > self.max_delta:
+            faults.append(f"δ is {privacy.delta:g} (policy.max_delta is {self.max_delta:g})")
+        if self.require_encryption and not plan.settings.encryption.enabled:
+            faults.append("encryption is off (policy.require_encryption)")
+        if member.trains and plan.min_hospitals < self.fewest_hospitals(plan):
+            faults.append(
+                f"a round may have {plan.min_hospitals} hospitals (policy.min_hospitals is {self.min_hospitals})"
+            )
+        for host in sorted(hosts_contacted(plan, member) - set(self.allowed_hosts)):
+            faults.append(f"the site would contact {host} (policy.allowed_hosts)")
+        if faults:
+            raise PolicyError(
+                f"The plan goes beyond this site's policy: {'; '.join(faults)}. "
+                "Ask for another plan, or change the policy in site.yaml."
+            )
+
+    def fewest_hospitals(self, plan: Plan) -> int:
+        """One hospital's own sites have nothing to hide from each other."""
+        shared = plan.settings.kind == "joint" and len(plan.hospitals) > 1
+        return self.min_hospitals if shared else 1
+
+
+def hosts_contacted(plan: Plan, member: Member) -> set[str]:
+    """Whom the plan makes this site contact, besides the coordinator."""
+    ledger = plan.settings.ledger
+    hosts = {
+        urlsplit(rpc).hostname or rpc for rpc in (ledger.rpc, ledger.hospital_rpc.get(member.hospital)) if rpc
+    }
+    # Scoring another hospital's head takes that hospital's public backbone.
+    for group in plan.groups:
+        model = plan.model_of(group)
+        if model.pretrained and not model.weights_sha256:
+            hosts.add("download.pytorch.org" if model.name == "alexnet" else "huggingface.co")
+    return hosts

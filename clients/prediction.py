@@ -1,0 +1,94 @@
+"""Using a finished study: the site's own model in the clear, other hospitals' by encrypted inference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from clients.global_model import FinishedModel
+from clients.local_data import model_of
+from clients.results import Outcome
+from clients.serving import link_of
+from clients.site import Site
+from fedward_core import metrics
+from fedward_core.errors import LedgerError, StudyError
+from fedward_core.mpc.session import infer
+from fedward_core.training import local
+from fedward_core.training.inputs import Inputs
+
+_BATCH = 256
+
+
+def model_ids(site: Site) -> dict[str, str]:
+    """Each group's finished model, as a majority of its sites vouch on the ledger."""
+    ids = {}
+    for group in site.plan.groups:
+        if (model_id := site.ledger.published_model(group)) is None:
+            raise LedgerError(f'The model of "{group}" is not final: too few of its sites have attested it.')
+        ids[group] = model_id
+    return ids
+
+
+def settle(site: Site) -> Outcome:
+    """Note what the ledger shows to be final, so that a joint model can be used without it."""
+    models, weights = model_ids(site), (1.0,)
+    if site.plan.settings.kind == "ensemble":
+        final = site.ledger.final_weights()
+        if final is None or list(final.model_ids) != list(models.values()):
+            raise LedgerError("The ensemble weights are not final: too few hospitals have attested them.")
+        weights = tuple(final.weights)
+    outcome = Outcome(models=models, weights=weights)
+    outcome.save(site.folder)
+    return outcome
+
+
+def predict(site: Site, images: Sequence[str], *, balanced: bool = False) -> np.ndarray:
+    outcome = Outcome.load(site.folder)
+    if outcome is None:
+        raise StudyError(f"The study did not finish at {site.member.name}, so it has no final model to use.")
+    each = ask_all(site, outcome.models, images, weights=outcome.weights)
+    probabilities = np.tensordot(outcome.weights, each, 1)
+    return balance(site, outcome, probabilities) if balanced else probabilities
+
+
+def ask_all(
+    site: Site, models: dict[str, str], images: Sequence[str], *, weights: Sequence[float] | None = None
+) -> np.ndarray:
+    """Probabilities, models x images x classes. Another hospital's model is not asked if its weight is 0."""
+    each = np.zeros((len(models), len(images), len(site.plan.settings.classes)))
+    for index, (group, model_id) in enumerate(models.items() if images else ()):
+        if group == site.plan.group_of(site.member):
+            model = FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights)
+            each[index] = local.predict(model, Inputs(model, images, site.home.cache))
+        elif weights is None or weights[index]:
+            each[index] = _ask(site, group, model_id, images)
+    return each
+
+
+def balance(site: Site, outcome: Outcome, probabilities: np.ndarray) -> np.ndarray:
+    """The balanced decision rule, by the private class priors of the site's group, if it has any."""
+    model_id = outcome.models.get(site.plan.group_of(site.member) or "")
+    priors = FinishedModel.load(site.home.folder, model_id).state.priors if model_id else ()
+    return metrics.balanced(probabilities, priors) if len(priors) else probabilities
+
+
+def _ask(site: Site, owner: str, model_id: str, images: Sequence[str]) -> np.ndarray:
+    plan, removed = site.plan, site.ledger.removed()
+    sites = {
+        group: [s.name for s in plan.trainers_of(group) if s.name not in removed] for group in plan.groups
+    }
+    others = {}
+    if plan.settings.ensemble.parties == "all":
+        others = {
+            group: names for group, names in sites.items() if group not in (owner, site.member.hospital)
+        }
+    inputs = Inputs(model_of(site, owner), images, site.home.cache)
+    logits = infer(
+        link_of(site),
+        inputs.batches(_BATCH),
+        owner=owner,
+        owner_sites=sites[owner],
+        model_id=model_id,
+        others=others,
+    )
+    return softmax(np.concatenate(list(logits)), axis=1)

@@ -1,0 +1,59 @@
+"""A model owner's side of encrypted inference. It runs beside Flower, as two handlers must not wait on each other."""
+
+import threading
+from functools import lru_cache
+
+from clients.global_model import FinishedModel
+from clients.site import Site
+from fedward_core.errors import FedwardError, PolicyError
+from fedward_core.mpc.program import Program
+from fedward_core.mpc.session import Link, Request, serve
+from fedward_core.mpc.tracing import calibrate
+
+
+def link_of(site: Site) -> Link:
+    plan = site.plan
+    return Link(
+        address=("127.0.0.1", site.home.services.dealer_port),
+        study_id=plan.study_id,
+        name=site.member.name,
+        identity=site.identity,
+        dealer_key=plan.coordinator.public_key,
+        members=plan.public_keys,
+    )
+
+
+def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
+    """Answer for the site's hospital until `stop` is set."""
+
+    @lru_cache(maxsize=1)
+    def program_of(model_id: str) -> Program:
+        model = FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights)
+        return calibrate(model.for_encryption(), model.input_shape)
+
+    def answer(request: Request) -> Program:
+        try:
+            admit(site, request)
+            return program_of(request.model_id)
+        except FedwardError as error:
+            site.home.log("refused", code=error.code, reason=str(error), asker=request.asker)
+            raise
+
+    arguments = {"serves": site.group, "admit": answer, "stop": stop}
+    thread = threading.Thread(target=serve, args=(link_of(site),), kwargs=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def admit(site: Site, request: Request) -> None:
+    """Answer only a registered member, only for the ledger's model, and only within the query budget."""
+    plan, ledger = site.plan, site.ledger
+    site.home.settings.policy.check(plan, site.member)
+    for name in (request.asker, site.member.name):
+        if ledger.standing(name) != "registered":
+            raise PolicyError(f"{name} is not a registered member of the study.")
+    if request.model_id != ledger.published_model(site.group):
+        raise PolicyError(f"{request.asker} asked for a model that is not this hospital's final one.")
+    limit = plan.settings.ensemble.query_budget
+    site.home.budget.charge_queries(plan.study_id, request.asker, request.images, limit=limit)
+    site.home.log("answered", study=plan.study_id, asker=request.asker, images=request.images)

@@ -1,0 +1,42 @@
+"""The `fedward` command. Each command imports what it needs only once it runs."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fedward.commands import results, studies
+from fedward_core.errors import FedwardError
+from fedward_core.text import printable
+
+INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fedward",
+        description="Hospitals train and use medical image classifiers together, privately and provably.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (studies, results):
+        module.add_commands(commands)
+    return parser
+
+
+def run(argv: Sequence[str] | None = None) -> int:
+    """The exit status: 0, 1 for a refusal or failure, 2 for wrong usage, 130 after Ctrl-C."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        return arguments.run(arguments) or 0
+    except (FedwardError, OSError) as error:
+        print(f"fedward: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("fedward: interrupted.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Both clean up as Ctrl-C does.
+    sys.exit(run())

@@ -1,0 +1,20 @@
+"""The command line's words. Each module adds its commands with `add_commands`, and imports nothing heavy to do so."""
+
+from argparse import ArgumentParser, Namespace, _SubParsersAction
+from collections.abc import Callable
+from typing import TypeAlias
+
+Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
+
+
+def command(commands: Commands, name: str, run: Callable[[Namespace], int | None]) -> ArgumentParser:
+    """Add a command that calls `run`, whose docstring is its help."""
+    parser = commands.add_parser(name, help=(run.__doc__ or "").partition("\n")[0], description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def family(commands: Commands, name: str, description: str) -> Commands:
+    """Add a word under which further commands stand, such as `data` in `fedward data check`."""
+    parser = commands.add_parser(name, help=description, description=description)
+    return parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

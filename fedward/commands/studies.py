@@ -1,0 +1,64 @@
+"""Commands for before and during a study: check the data, and simulate."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from fedward.commands import Commands, command, family
+
+_OVERRIDES = {
+    "nargs": "*",
+    "metavar": "KEY=VALUE",
+    "help": "study=demo|joint|ensemble|fedvitbloc, config=FILE, data.path=PATH, out=FOLDER, rounds=N, "
+    "privacy.epsilon=E and more: see docs/configuration.md",
+}
+
+
+def add_commands(commands: Commands) -> None:
+    parser = command(commands, "simulate", simulate)
+    parser.add_argument("overrides", **_OVERRIDES)  # type: ignore[arg-type]
+    parser.add_argument("--dry-run", action="store_true", help="only estimate time, traffic, disk and ε")
+
+    parser = command(
+        family(commands, "data", "Work with a site's images, on this machine."), "check", check_data
+    )
+    parser.add_argument("path", metavar="PATH", help="a table, a folder of class folders, or an .npz")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="data.columns.*, data.aliases.*, classes"
+    )
+    parser.add_argument(
+        "--sheet", type=Path, default=Path("contact-sheet.png"), help="where the contact sheet goes"
+    )
+
+
+def simulate(arguments: Namespace) -> None:
+    """Run a whole study on this machine, through Flower.
+
+    Values with commas, such as seed=0,1,2, run a sweep into numbered folders under `out`.
+    """
+    from fedward.simulation import run_simulation
+    from fedward.tables import print_summary
+    from fl_app.config import sweep_from
+    from sim.world import claim_folder
+
+    sweep = sweep_from(arguments.overrides)
+    if arguments.dry_run:
+        from fedward.estimate import print_estimate
+
+        for settings in sweep:
+            print_estimate(settings)
+        return
+    for settings in sweep:
+        claim_folder(settings)
+    for settings in sweep:
+        run = run_simulation(settings)
+        print_summary(run.summary)
+        print(f"Report: {run.folder / 'report.html'}")
+
+
+def check_data(arguments: Namespace) -> int:
+    """List every problem in a data set by row, with class counts and a contact sheet."""
+    from fedward.data_check import check
+    from fl_app.config import settings_from
+
+    settings = settings_from([*arguments.overrides, f"data.path={arguments.path}"])
+    return check(settings.data, classes=settings.classes, sheet=arguments.sheet)

@@ -1,0 +1,70 @@
+"""What the commands print when they end."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fedward_core.text import duration, printable
+
+if TYPE_CHECKING:
+    from contracts.audit import Audit
+    from contracts.history import Version
+    from fedward_core.summary import Summary
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE, show_header=any(header))
+    for title in header:
+        table.add_column(printable(title), overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, highlight=False, emoji=False).print(table)
+
+
+def print_summary(summary: "Summary") -> None:
+    rows = [
+        (
+            "Status",
+            f"{summary.status} after {summary.rounds_completed} rounds, in {duration(summary.seconds)}",
+        )
+    ]
+    for title, figures in (("Test", summary.test), ("Test, balanced rule", summary.test_balanced_rule)):
+        if figures:
+            auc = "undefined" if figures.auc is None else f"{figures.auc:.3f}"
+            text = f"accuracy {figures.accuracy:.1%}, balanced {figures.balanced_accuracy:.1%}, AUC {auc}"
+            rows.append((title, text))
+    if summary.test:
+        kind = (
+            "exact, so outside the privacy guarantee" if summary.test.exact else "as the sites released them"
+        )
+        rows.append(("", f"{summary.test.images:,.0f} {'generated ' * summary.generated_data}images; {kind}"))
+    privacy = summary.privacy
+    spent = "off" if privacy.epsilon is None else f"ε = {privacy.epsilon:.2f}, δ = {privacy.delta:g}"
+    rows.append(
+        ("Patient privacy", spent + (f", noise added by the {privacy.noise}" if privacy.noise else ""))
+    )
+    if summary.ensemble:
+        weights = summary.ensemble.weights
+        rows.append(
+            ("Ensemble weights", ", ".join(f"{name} {weight:.2f}" for name, weight in weights.items()))
+        )
+    print_table(["", ""], rows)
+
+
+def print_versions(versions: Iterable["Version"]) -> None:
+    def row(version: "Version") -> list[str]:
+        state = ("final" if version.final else "not final") + (", pruned" if version.pruned else "")
+        sites = [", ".join(names) for names in (version.contributors, version.attested_by)]
+        return [version.group, str(version.round), version.digest[:12], version.parent[:12], state, *sites]
+
+    print_table(["group", "round", "id", "parent", "state", "trained by", "attested by"], map(row, versions))
+
+
+def print_audit(audit: "Audit") -> None:
+    for title, lines in (("Proved", audit.proved), ("Not proved", audit.limits), ("FAULTS", audit.faults)):
+        if lines:
+            print(printable("\n  - ".join([f"{title}:", *lines])))
+    print("The audit passed." if audit.ok else "The audit FAILED.")

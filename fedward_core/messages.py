@@ -1,0 +1,142 @@
+"""Everything that the coordinator and a site say to each other, and its form as a Flower message."""
+
+from typing import ClassVar, TypeVar
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from pydantic import ValidationError
+
+from fedward_core.errors import IntegrityError
+from fedward_core.schema import Schema
+from fedward_core.versions import RoundTerms
+
+_RECORD, _KIND, _BODY, _BLOB = "fedward", "kind", "body", "blob"
+
+
+class Route(Schema):
+    study: str
+    plan: str
+    """The plan's digest. The site compares it with the one that it approved."""
+    site: str
+    simulated_home: str | None = None
+    """A virtual node has no home of its own. A real site ignores this."""
+
+
+class Instruction(Schema):
+    MESSAGE_TYPE: ClassVar[str]
+    route: Route
+
+
+class SealedKeys(Schema):
+    """The group's keys, from one member to another. The coordinator relays what it cannot open."""
+
+    sender: str
+    key_epoch: int
+    sealed: str
+
+
+class Join(Instruction):
+    MESSAGE_TYPE = "query.join"
+    deployment: str
+    """Where the contracts are, as JSON."""
+
+
+class ShareKeys(Instruction):
+    """Seal the group's keys to every member, first making the current one if need be."""
+
+    MESSAGE_TYPE = "query.share_keys"
+    keys: SealedKeys | None
+
+
+class Train(Instruction):
+    """Verify and attest the attached version, and train from it if chosen."""
+
+    MESSAGE_TYPE = "train"
+    terms: RoundTerms
+    chosen: bool
+    keys: SealedKeys | None
+
+
+class Close(Instruction):
+    """Verify, attest and keep the attached version: the group's last."""
+
+    MESSAGE_TYPE = "query.close"
+    keys: SealedKeys | None
+
+
+class Count(Instruction):
+    """Score the candidate ensemble weights by encrypted inference, and publish the counts."""
+
+    MESSAGE_TYPE = "query.count"
+
+
+class Agree(Instruction):
+    """Choose the ensemble weights from these sites' published counts, and attest them."""
+
+    MESSAGE_TYPE = "query.agree"
+    sites: tuple[str, ...]
+
+
+class Evaluate(Instruction):
+    MESSAGE_TYPE = "evaluate"
+
+
+class Reply(Schema):
+    """All that a site ever tells the coordinator, apart from an attached update."""
+
+    site: str
+    refusal: str | None = None
+    """An error's code. Its text stays in the site's log."""
+    epsilon: float | None = None
+    """What the study has cost the site's patients so far."""
+    keys: dict[str, SealedKeys] | None = None
+    histograms: dict[str, list[float]] | None = None
+    """Noised test metrics, by what was scored."""
+
+
+INSTRUCTIONS = {kind.__name__: kind for kind in Instruction.__subclasses__()}
+AnyInstruction = TypeVar("AnyInstruction", bound=Instruction)
+
+
+def instruct(instruction: Instruction, *, node: int, ttl: float, blob: bytes | None = None) -> Message:
+    return Message(_content(instruction, blob), node, instruction.MESSAGE_TYPE, ttl=ttl)
+
+
+def answer(message: Message, reply: Reply, blob: bytes | None = None) -> Message:
+    return Message(_content(reply, blob), reply_to=message)
+
+
+def instruction_in(message: Message, kind: type[AnyInstruction]) -> AnyInstruction:
+    """The message's instruction, which must be a `kind`."""
+    try:
+        record = message.content.config_records[_RECORD]
+        instruction = INSTRUCTIONS[str(record[_KIND])].model_validate_json(str(record[_BODY]))
+    except (KeyError, ValidationError):
+        instruction = None
+    if not isinstance(instruction, kind) or message.metadata.message_type != instruction.MESSAGE_TYPE:
+        raise IntegrityError(f"A {message.metadata.message_type} message holds no valid instruction.")
+    return instruction
+
+
+def reply_in(message: Message) -> Reply | None:
+    """None for Flower's own errors and for anything malformed: the site then counts as silent."""
+    try:
+        return Reply.model_validate_json(str(message.content.config_records[_RECORD][_BODY]))
+    except (KeyError, ValueError):
+        return None
+
+
+def blob_in(message: Message) -> bytes | None:
+    record = message.content.array_records.get(_BLOB) if message.has_content() else None
+    return record[_BLOB].data if record and _BLOB in record else None
+
+
+def as_arrays(blob: bytes) -> ArrayRecord:
+    """Flower sends an Array in chunks, so no message cap limits a model's size."""
+    return ArrayRecord({_BLOB: Array(dtype="uint8", shape=(len(blob),), stype=_RECORD, data=blob)})
+
+
+def _content(body: Schema, blob: bytes | None) -> RecordDict:
+    content = RecordDict({_RECORD: ConfigRecord({_KIND: type(body).__name__, _BODY: body.model_dump_json()})})
+    if blob is not None:
+        content[_BLOB] = as_arrays(blob)
+    return content

@@ -1,0 +1,40 @@
+"""A study's events as lines for a person: the round, the time left and the ε spent."""
+
+from dataclasses import dataclass, field
+
+from fedward_core.events import Event
+from fedward_core.plan import Plan
+from fedward_core.text import duration, printable
+
+_PHASES = {
+    "join": "Sites joined the ledger",
+    "keys": "Group key shared",
+    "close": "Sites attested the last round",
+    "tune": "Ensemble tuning step done",
+    "evaluate": "Sites scored the test images",
+}
+
+
+@dataclass
+class Progress:
+    plan: Plan
+    _round_seconds: list[float] = field(default_factory=list)
+
+    def __call__(self, event: Event) -> None:
+        if line := self.describe(event):
+            print(printable(line), flush=True)
+
+    def describe(self, event: Event) -> str | None:
+        if event.kind != "phase":
+            return event.text if event.kind == "note" else None
+        settings, parts = self.plan.settings, [duration(event.seconds)]
+        if event.phase != "train" or not event.round:
+            title = _PHASES.get(event.phase or "", "Statistics gathered")
+        else:
+            title = f"Round {event.round}/{settings.rounds}"
+            self._round_seconds.append(event.seconds)
+            recent = self._round_seconds[1:][-10:] or self._round_seconds  # The first includes loading.
+            parts.append(f"{duration(sum(recent) / len(recent) * (settings.rounds - event.round))} left")
+        if event.epsilon:
+            parts.append(f"ε {event.epsilon:.2f} of {settings.privacy.epsilon:g}")
+        return f"{title:<30}  {'   '.join(parts)}"

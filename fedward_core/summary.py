@@ -1,0 +1,103 @@
+"""`summary.json`: how a study ended, for people and programs."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from fedward_core.errors import StudyError
+from fedward_core.files import write_atomically
+from fedward_core.metrics import Scores
+from fedward_core.schema import Schema
+from fedward_core.settings import PrivacySettings
+
+FEDERATED, BALANCED, ALONE = "federated", "balanced_rule", "alone"
+"""What a site scores: the study's model, the same under the balanced rule, and what it has alone."""
+
+
+class Figures(Schema):
+    exact: bool
+    """True if computed from the images themselves, outside the privacy guarantee; False if noised."""
+    images: float
+    accuracy: float
+    balanced_accuracy: float
+    auc: float | None
+    recall: dict[str, float | None]
+
+    @classmethod
+    def of(cls, scores: Scores, classes: tuple[str, ...], *, exact: bool) -> Self:
+        return cls(
+            exact=exact,
+            images=scores.images,
+            accuracy=scores.accuracy,
+            balanced_accuracy=scores.balanced_accuracy,
+            auc=scores.auc,
+            recall=dict(zip(classes, scores.recall, strict=True)),
+        )
+
+
+class Privacy(Schema):
+    epsilon: float | None
+    """The most spent at any site. None if patient privacy is off."""
+    delta: float | None
+    noise: str | None
+
+    @classmethod
+    def of(cls, settings: PrivacySettings, spent: float) -> Self:
+        if not settings.enabled:
+            return cls(epsilon=None, delta=None, noise=None)
+        return cls(epsilon=spent, delta=settings.delta, noise=settings.noise)
+
+
+class Ensemble(Schema):
+    weights: dict[str, float]
+
+
+class Summary(Schema):
+    format: Literal[1] = 1
+    status: Literal["completed", "failed"]
+    error: str | None = None
+    study: str
+    rounds_completed: int
+    models: dict[str, str] = Field(default_factory=dict)
+    """Each group's finished model, by its id on the ledger."""
+    test: Figures | None = None
+    test_balanced_rule: Figures | None = None
+    privacy: Privacy
+    ensemble: Ensemble | None = None
+    generated_data: bool = False
+    seconds: float = 0
+    ledger_seconds: float = 0
+    """The coordinator's time on the ledger and, in a simulation, the sites' too."""
+
+    @classmethod
+    def load(cls, run: Path) -> Self:
+        path = run / "summary.json"
+        if not path.is_file():
+            raise StudyError(f"{run} has no summary.json. Name the folder of a study that has ended.")
+        return cls.model_validate_json(path.read_bytes())
+
+    def save(self, run: Path) -> None:
+        write_atomically(run / "summary.json", self.model_dump_json(indent=2))
+
+
+class Released(Schema):
+    """`released.json`: the noised test histograms that each site sent, by site and by what was scored."""
+
+    format: Literal[1] = 1
+    histograms: dict[str, dict[str, list[float]]]
+
+    @classmethod
+    def load(cls, run: Path) -> Self:
+        path = run / "released.json"
+        return cls.model_validate_json(path.read_bytes()) if path.exists() else cls(histograms={})
+
+    def save(self, run: Path) -> None:
+        write_atomically(run / "released.json", self.model_dump_json())
+
+    def summed(self, scored: str, sites: list[str] | None = None) -> np.ndarray | None:
+        parts = [
+            by[scored] for site, by in self.histograms.items() if scored in by and site in (sites or [site])
+        ]
+        return np.sum(parts, axis=0) if parts else None

@@ -1,0 +1,19 @@
+"""Users' text and figures, made fit for a terminal or a spreadsheet."""
+
+
+def printable(text: str) -> str:
+    """A name or a cell must not steer the terminal."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
+    )
+
+
+def as_cell(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

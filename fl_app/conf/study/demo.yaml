@@ -1,0 +1,20 @@
+# @package _global_
+# A small ensemble on generated tiles, with every protection on. It downloads nothing.
+name: demo
+kind: ensemble
+rounds: 4
+data:
+  generated: 4000
+  val_fraction: 0.1
+  test_fraction: 0.1
+partition:
+  hospitals: 3
+  sites_per_hospital: 2
+ensemble:
+  models:
+    - name: lenet
+    - name: mini_resnet
+    - name: net
+training:
+  learning_rate: 0.1
+  batch_size: 64

@@ -1,0 +1,48 @@
+"""The ServerApp. It conducts a study whose folder is ready, or first simulates the world for one."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedward_core.events import EventLog
+from fedward_core.plan import Plan
+from fedward_core.progress import Progress
+from sim.flower import CONDUCT_KEY
+from strategies.conduct import conduct
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    overrides = shlex.split(str(context.run_config["overrides"]))
+    if len(overrides) == 1 and overrides[0].startswith(f"{CONDUCT_KEY}="):
+        folder = Path(overrides[0].partition("=")[2])
+        conduct(grid, folder, EventLog(folder))
+    else:
+        simulate(grid, overrides)
+
+
+def simulate(grid: Grid, overrides: list[str]) -> None:
+    """What `fedward simulate` does around Flower, done inside it for a plain `flwr run`."""
+    from fl_app.config import settings_from
+    from sim import outcome, services, world
+
+    run = world.create(settings_from(overrides))
+    log = EventLog(run, Progress(Plan.load(run / "plan.json")))
+    for event in log.read():
+        log.listener(event)
+    try:
+        with services.running(run):
+            conduct(grid, run, log)
+    finally:
+        if (run / "summary.json").exists():
+            outcome.complete_summary(run)
+            # The report belongs to the front door, which this layer may not import.
+            command = [sys.executable, "-P", "-m", "fedward", "report", str(run)]
+            report = subprocess.run(command, capture_output=True, text=True, check=False)
+            print(report.stdout + report.stderr)

@@ -1,0 +1,66 @@
+"""What only a simulation's operator can add to the summary, as they hold every site's data and log."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from clients.results import Scored
+from contracts.history import History
+from fedward_core import metrics
+from fedward_core.data.catalogue import Catalogue
+from fedward_core.errors import FedwardError
+from fedward_core.files import whole_lines
+from fedward_core.plan import Plan
+from fedward_core.summary import BALANCED, FEDERATED, Figures, Privacy, Summary
+from sim.world import home_of
+
+
+def complete_summary(run: Path) -> Summary:
+    """Replace the noised test metrics by exact ones, and an error's code by its cause."""
+    summary, plan = Summary.load(run), Plan.load(run / "plan.json")
+    homes = [home_of(run, plan, member.name) for member in plan.members]
+    folders = [home.study_folder(plan.study_id) for home in homes]
+    logs = [[json.loads(line) for line in whole_lines(home.folder / "log.jsonl")] for home in homes]
+    changes: dict[str, object] = {
+        "generated_data": Catalogue.load(folders[0] / "catalogue.json").generated,
+        "ledger_seconds": summary.ledger_seconds
+        + sum(line.get("ledger_seconds", 0) for log in logs for line in log),
+    }
+    scored = [results for results in map(Scored.load, folders) if results]
+    if len(scored) == len(folders) and len(labels := np.concatenate([results.labels for results in scored])):
+        for key, name in (("test", FEDERATED), ("test_balanced_rule", BALANCED)):
+            scores = metrics.score(
+                np.concatenate([results.probabilities[name] for results in scored]), labels
+            )
+            changes[key] = Figures.of(scores, plan.settings.classes, exact=True)
+    elif summary.error is None and len(scored) < len(folders):
+        changes |= {"status": "failed", "error": "Not every site scored the finished model."}
+    if error := changes.get("error", summary.error):
+        causes = {
+            line["reason"]: member.name
+            for member, log in zip(plan.members, logs, strict=True)
+            for line in [line for line in log if line["event"] == "refused"][:1]
+        }
+        changes["error"] = "\n".join(
+            [str(error), *(f"{site}: {cause}" for cause, site in list(causes.items())[:5])]
+        )
+    summary = summary.model_copy(update=changes)
+    summary.save(run)
+    return summary
+
+
+def record_interruption(run: Path, cause: str) -> None:
+    """Write the summary that a coordinator stopped from outside could not."""
+    plan = Plan.load(run / "plan.json")
+    budgets = (home_of(run, plan, member.name).budget.spent() for member in plan.members)
+    spent = max(budget.get(plan.study_id, (0.0, 0.0))[0] for budget in budgets)
+    try:
+        history = History.load(run)
+        rounds = min(final.round if (final := history.latest_final(group)) else 0 for group in plan.groups)
+    except (FedwardError, OSError):
+        rounds = 0  # It stopped before the contracts were deployed.
+    privacy = Privacy.of(plan.settings.privacy, spent)
+    Summary(status="failed", error=cause, study=plan.study_id, rounds_completed=rounds, privacy=privacy).save(
+        run
+    )

@@ -1,0 +1,27 @@
+"""A simulation's settings: a study's, plus where the data is and how it is dealt out."""
+
+from pydantic import Field
+
+from fedward_core.schema import Schema
+from fedward_core.settings import DataSettings, PartitionSettings, StudySettings
+
+
+class Earlier(Schema):
+    run: str
+    """The folder of an earlier simulation."""
+    round: int | None = Field(default=None, ge=1)
+    """One of its final versions that is kept. Empty means the last."""
+
+
+class SimulationSettings(StudySettings):
+    out: str | None = None
+    """The run's folder, which must be new or empty. Empty means a new folder under `runs`."""
+    data: DataSettings = DataSettings()
+    partition: PartitionSettings = PartitionSettings()
+    weights_file: tuple[str, ...] = ()
+    """The safetensors files that `model.weights_sha256` refers to."""
+    continue_from: Earlier | None = None
+
+    def study(self, **changes: object) -> StudySettings:
+        values = self.model_dump(include=set(StudySettings.model_fields))
+        return StudySettings.parse(values | changes, source="settings")
