@@ -34,11 +34,9 @@ def lenet(image_size: int) -> nn.Module:
 
 def mini_resnet(image_size: int) -> nn.Module:
     return nn.Sequential(
-        _normalised(3, 16, padding=1, stride=2),
-        _normalised(16, 32, padding=1, stride=2),
+        _normalised(3, 32, padding=1, stride=2, pool=True),
         Residual(32),
-        _normalised(32, 48, padding=1, stride=2),
-        nn.Sequential(*_flattened(-(-image_size // 8), cells=1)),
+        nn.Sequential(*_flattened((image_size + 1) // 4, cells=1), nn.Linear(32, 128), nn.ReLU()),
     )
 
 

@@ -43,7 +43,7 @@ def accuracy(model, folder):
 @pytest.mark.parametrize("name", ["lenet", "mini_resnet", "net"])
 def test_small_models_learn_privately_from_scratch_in_a_few_dozen_steps(name, tmp_path):
     model = model_of(name)
-    settings = TrainingSettings(optimiser="adam", learning_rate=0.004)
+    settings = TrainingSettings(optimiser="adam", learning_rate=0.005)
     train(model, examples_for(model, tmp_path, 400), settings, mechanism=Mechanism(1, 1, 0.2, 30), size=400)
     assert accuracy(model, tmp_path) > 0.5
 
