@@ -3,7 +3,7 @@
 import traceback
 
 from flwr.app import Context, Message
-from flwr.clientapp.typing import ClientAppCallable
+from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from clients.site import home_for, site_for
 from fedward_core.errors import FedwardError, LedgerError
@@ -60,7 +60,7 @@ def post_update_hash(message: Message, context: Context, call_next: ClientAppCal
     return reply
 
 
-MODS = [keep_errors_home, require_approval, require_registration, post_update_hash]
+MODS: list[Mod] = [keep_errors_home, require_approval, require_registration, post_update_hash]
 
 
 def _record(message: Message, reply: Message, context: Context) -> None:

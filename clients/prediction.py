@@ -31,7 +31,8 @@ def model_ids(site: Site) -> dict[str, str]:
 
 def settle(site: Site) -> Outcome:
     """Note what the ledger shows to be final, so that a joint model can be used without it."""
-    models, weights = model_ids(site), (1.0,)
+    models = model_ids(site)
+    weights: tuple[float, ...] = (1.0,)
     if site.plan.settings.kind == "ensemble":
         final = site.ledger.final_weights()
         if final is None or list(final.model_ids) != list(models.values()):

@@ -99,4 +99,6 @@ class Encoding:
         return values
 
     def draw_noise(self) -> np.ndarray | None:
-        return self.noise and self.noise.integer_noise(self.length, steps_per_unit=self.steps_per_unit)
+        if self.noise is None:
+            return None
+        return self.noise.integer_noise(self.length, steps_per_unit=self.steps_per_unit)

@@ -12,7 +12,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -67,8 +67,13 @@ def _keep(grace: float, command: list[str]) -> int:
     over = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
+        over.set()
+
     for wait in (child.wait, lambda: os.read(0, 1)):
-        threading.Thread(target=lambda wait=wait: (wait(), over.set()), daemon=True).start()
+        threading.Thread(target=end_after, args=(wait,), daemon=True).start()
     over.wait()
     if grace and child.poll() is None:
         child.terminate()

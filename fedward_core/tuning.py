@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_CANDIDATES = 300
+COUNT_STEPS = 1024
+"""Counts are published as integers, in steps of 1/1024 of a patient."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Grid:
 
     def choose(self, counts: Sequence[np.ndarray]) -> tuple[float, ...]:
         """The best candidate for the sites' integer counts. A tie goes to the earliest candidate."""
-        summed = np.sum(counts, axis=0, dtype=np.int64) / COUNT_STEPS
+        summed = np.array(counts, np.int64).sum(axis=0) / COUNT_STEPS
         sigma = self.noise_multiplier * self.sensitivity * math.sqrt(len(counts))
         totals = np.maximum(summed[-1], max(3 * sigma, 1 / COUNT_STEPS))
         scores = [math.fsum(row / totals) for row in summed[:-1]]
@@ -47,10 +49,6 @@ class Grid:
         chance = sigma * math.sqrt(2 * math.fsum(totals**-2.0)) * math.sqrt(2 * math.log(len(scores)))
         best = int(np.argmax(scores))
         return tuple(self.candidates[best if scores[best] - scores[0] > chance else 0].tolist())
-
-
-COUNT_STEPS = 1024
-"""Counts are published as integers, in steps of 1/1024 of a patient."""
 
 
 def candidates_for(models: int, most: int) -> np.ndarray:

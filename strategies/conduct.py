@@ -66,7 +66,7 @@ def record(study: Study, seconds: float, error: str | None = None) -> None:
         test=figures(FEDERATED),
         test_balanced_rule=figures(BALANCED),
         privacy=Privacy.of(privacy, max(ledger.epsilons().values(), default=0.0)),
-        ensemble=weights and Ensemble(weights=dict(zip(plan.groups, weights.weights, strict=True))),
+        ensemble=Ensemble(weights=dict(zip(plan.groups, weights.weights, strict=True))) if weights else None,
         seconds=seconds,
         ledger_seconds=ledger.seconds,
     ).save(study.folder)
