@@ -6,7 +6,7 @@ from pydantic import Field
 
 from contracts import abi
 from contracts.contract import Contract
-from contracts.node import Node
+from contracts.node import Node, Request
 from fedward_core.errors import IntegrityError
 from fedward_core.schema import Schema
 
@@ -24,7 +24,10 @@ class Mark(Schema):
     @classmethod
     def of(cls, contract: Contract) -> Self:
         call = {"to": contract.location.address, "data": abi.to_hex(abi.encode_call("trail"))}
-        requests = [("eth_call", [call, "latest"]), ("eth_getBlockByNumber", ["latest", False])]
+        requests: list[Request] = [
+            ("eth_call", [call, "latest"]),
+            ("eth_getBlockByNumber", ["latest", False]),
+        ]
         trail, block = contract.node.ask_all(requests)
         if trail == "0x":
             raise IntegrityError(f"The chain at {contract.node} does not hold this study. Check ledger.rpc.")

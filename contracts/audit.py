@@ -52,7 +52,6 @@ class _Auditor:
         self.proved: list[str] = []
         self.faults: list[str] = []
         self.limits: list[str] = []
-        self.exported: Chains = {}
         self.blocks: list[Block] = []
 
     @contextmanager
@@ -81,7 +80,7 @@ class _Auditor:
         history = History.of(plan, events_in(chains))
         self.prove(
             f"The ledger was created by the coordinator from plan.json (study {plan.study_id[:16]}) and the "
-            f"shipped contract. It admitted {len(history.invited)} sites, of which {len(history.removed)} left.",
+            f"shipped contract. It admitted {len(history.invited)} sites; {len(history.removed)} left.",
             claims.members(history),
         )
         versions = [version for group in plan.groups for version in history.versions(group)]
@@ -107,9 +106,7 @@ class _Auditor:
             self.limits.append(
                 f"The training of {absent}, so also the summary's ε and rounds: no chain of theirs."
             )
-        self.check_summary(
-            History.of(plan, events_in(self.exported)) if self.exported else history, not absent
-        )
+        self.check_summary(history, whole=not absent)
         self.check_anchors([mark for anchor in anchors for mark in anchor.marks], chains, node)
 
     def verified_chains(self, plan: Plan, node: Node | None) -> Chains:
@@ -141,7 +138,6 @@ class _Auditor:
                         check_origin(records, each, deployment.location(each.hospital))
                         replay_records(records, deployment.location(each.hospital), str(run / EVIDENCE))
                         chains[each.hospital] = records
-                self.exported = evidence.chains
         if node:
             with self.noting(f"The chain at {node}"):
                 records = records_at(node, location)
@@ -152,10 +148,9 @@ class _Auditor:
                 chains[None] = records
         return chains
 
-    def check_summary(self, history: History, whole: bool) -> None:
-        """`history` is as the study ended, because records may follow its summary."""
+    def check_summary(self, history: History, *, whole: bool) -> None:
         path = self.run / "summary.json"
-        if not (path.exists() or self.exported or history.closed):
+        if not (path.exists() or (self.run / EVIDENCE).exists() or history.closed):
             self.limits.append("Any result: the study has not ended, and has no summary.")
             return
         with self.noting(str(path)):

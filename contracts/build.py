@@ -21,10 +21,15 @@ SETTINGS = {
 }
 
 
+def request_for(folder: Path) -> dict[str, object]:
+    """The compiler's standard JSON input."""
+    sources = {path.name: {"content": path.read_text()} for path in sorted(folder.glob("*.sol"))}
+    return {"language": "Solidity", "sources": sources, "settings": SETTINGS}
+
+
 def compile_contract(folder: Path, name: str) -> str:
     """The ABI and creation code of the contract `name` in `folder`, as JSON."""
-    sources = {path.name: {"content": path.read_text()} for path in sorted(folder.glob("*.sol"))}
-    request = {"language": "Solidity", "sources": sources, "settings": SETTINGS}
+    request = request_for(folder)
     built = solcx.compile_standard(request, solc_binary=SOLIDITY / "solc")["contracts"][f"{name}.sol"][name]
     shipped = {"format": 1, "abi": built["abi"], "bytecode": built["evm"]["bytecode"]["object"]}
     return json.dumps(shipped, indent=1) + "\n"

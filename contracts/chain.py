@@ -111,7 +111,10 @@ class Chain:
 
     def _receipt(self, transaction_hash: str) -> object:
         block = self._mined.get(transaction_hash)
-        return block and {"status": "0x1", "gasUsed": hex(block.gas_used)} | _place_of(block)
+        if block is None:
+            return None
+        logs = [log._asdict() for log in block.logs]
+        return {"status": "0x1", "gasUsed": hex(block.gas_used), "logs": logs} | _place_of(block)
 
     def _logs(self, query: Mapping[str, Any]) -> object:
         """Filters by address and by a list of alternatives for the first topic."""

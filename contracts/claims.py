@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from contracts.history import History
@@ -78,7 +79,7 @@ def weights(history: History) -> Iterator[str]:
     if (final := history.final_weights()) is None:
         return
     grid, counts = Schedule(history.plan).grid, history.counts()
-    if not final.sites or any(counts[site].shape != grid.shape for site in final.sites):
+    if not final.sites or any(np.shape(counts.get(site, ())) != grid.shape for site in final.sites):
         yield "The ensemble weights rest on no counts, or on counts that do not fit the plan's grid."
     elif (chosen := grid.choose([counts[site] for site in final.sites])) != final.weights:
         yield f"The ensemble weights {final.weights} are not what the published counts choose, {chosen}."

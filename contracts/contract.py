@@ -30,9 +30,8 @@ class Contract:
         address = _created_earlier(node, terms, identity)
         if address is None:
             code, pool = terms.creation_code, terms.pool
-            address = node.send(identity, chain_id, to="", data=code, gas=CREATION_GAS, value=pool)[
-                0
-            ].contract
+            creation = node.send(identity, chain_id, to="", data=code, gas=CREATION_GAS, value=pool)
+            address = creation.contract
         first_block = _read(node, address, "firstBlock")
         contract = cls(node, terms, Location(chain_id=chain_id, address=address, first_block=first_block))
         seated = [rest for _, rest in terms.batches].index(contract.read("unseated"))
@@ -77,7 +76,7 @@ class Contract:
 
     def _gas_for(self, function: str, data: bytes) -> int:
         """A ceiling, which saves asking for an estimate. Unused gas is not charged."""
-        per_byte = {"seat": 900, "postModel": 1300, "prune": 600, "postCounts": 60}.get(function, 200)
+        per_byte = {"seat": 900, "postModel": 500, "prune": 600, "postCounts": 60}.get(function, 200)
         loops_over_members = function in ("voteAdd", "voteRevoke", "attestWeights", "close")
         per_member = 12_000 * len(self.terms.plan.members) * loops_over_members
         return min(MAX_GAS, 400_000 + per_byte * len(data) + per_member)

@@ -55,7 +55,7 @@ def execute(state: State, transaction: Transaction, *, sender: str, block: int, 
         value=transaction.value,
         data=b"" if creates else data,
         code=data if creates else accounts.get_code(target),
-        create_address=target if creates else None,
+        create_address=target,
     )
     machine = world.computation_class
     apply = machine.apply_create_message if creates else machine.apply_message

@@ -16,14 +16,16 @@ from contracts.node import Node
 from contracts.terms import Deployment, chains_of, group_number, millionths, seat_of
 from fedward_core.errors import LedgerError, PlanError
 from fedward_core.identity import Identity
-from fedward_core.plan import Hex32, Plan
+from fedward_core.plan import Plan
+from fedward_core.settings import Hex32
 
 __all__ = ["Anchor", "Deployment", "Ledger", "Standing", "Version", "Weights", "deploy"]
 
 Standing = Literal["unknown", "invited", "registered", "removed"]
 _STANDINGS: tuple[Standing, ...] = ("unknown", "invited", "registered", "removed")
 _DIGEST = TypeAdapter(Hex32)
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def deploy(plan: Plan, identity: Identity, rpc: str) -> Deployment:

@@ -72,8 +72,8 @@ class Node:
 
     def send(
         self, identity: Identity, chain_id: int, *, to: str, data: bytes, gas: int, value: int = 0
-    ) -> tuple[Transaction, int]:
-        """Have a transaction mined, and return it with the gas it used.
+    ) -> Transaction:
+        """Have a transaction mined, and return it.
 
         It is signed anew only once another has taken its nonce, so two copies can never both be mined.
         """
@@ -87,12 +87,14 @@ class Node:
                     if to:
                         self.call(to, data, identity.address)  # A receipt gives no reason; this raises it.
                     raise NodeError(f"The transaction {transaction.hash} failed at {self}.")
-                return transaction, int(receipt["gasUsed"], 16)
+                if to and not receipt["logs"]:  # A call to an empty address succeeds, and records nothing.
+                    raise NodeError(f"The chain at {self} has no contract at {to}. Check ledger.rpc.")
+                return transaction
         raise UnreachableError(
             f"The ledger at {self} mined no record in {MINE_SECONDS:.0f} s. Check that it is making blocks."
         )
 
-    def _mine(self, transaction: Transaction, sender: str, deadline: float) -> dict[str, str] | None:
+    def _mine(self, transaction: Transaction, sender: str, deadline: float) -> dict[str, Any] | None:
         """The receipt, or None if the nonce went to another transaction or the time is up."""
         known, refusals = False, 0
         receipt_of: Request = ("eth_getTransactionReceipt", [transaction.hash])
@@ -141,15 +143,15 @@ class Node:
 @cache
 def _provider(url: str, _process: int) -> "HTTPProvider":
     """One per node and process, to keep its connections open."""
-    if urlsplit(url).scheme not in ("http", "https"):
+    if (parts := urlsplit(url)).scheme not in ("http", "https"):
         raise LedgerError("A ledger's address starts with http:// or https://. Correct ledger.rpc.")
     # Importing web3 takes most of a second, which an offline reader should not pay.
     from requests import Session
     from web3 import HTTPProvider
 
     session = Session()
-    # Proxies and CA bundles from the environment are for other hosts; reading them doubles a local call.
-    session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
+    # The environment's proxies are for other hosts, and looking them up slows every call.
+    session.trust_env = parts.scheme == "https" or parts.hostname not in ("127.0.0.1", "localhost", "::1")
     return HTTPProvider(url, {"timeout": REACH_SECONDS, "allow_redirects": False}, session)
 
 

@@ -74,6 +74,8 @@ class Evidence(Schema):
             raise IntegrityError(f"{path} is of another plan: plan.json was altered, or is another study's.")
         if signer not in {party.address for party in (plan.coordinator, *plan.members)}:
             raise IntegrityError(f"{path} was altered: its ledger entries are not what a party signed.")
+        if not evidence.hospitals.keys() <= plan.settings.ledger.hospital_rpc.keys():
+            raise IntegrityError(f"{path} was altered: it holds a chain that the plan does not name.")
         return evidence
 
 

@@ -67,14 +67,15 @@ abstract contract Ensemble is Models {
     /// @notice Casts the sender's hospital's vote for these weights.
     /// @param weights One little-endian float64 per group.
     /// @param sites Whose counts were summed, in ascending order.
-    function attestWeights(bytes32 study_, bytes calldata weights, bytes32[] calldata modelIds, address[] calldata sites)
-        external recorded(study_)
-    {
+    function attestWeights(
+        bytes32 study_, bytes calldata weights, bytes32[] calldata modelIds, address[] calldata sites
+    ) external recorded(study_) {
         bytes32 hash = keccak256(abi.encode(weights, modelIds, sites));
         uint256 hospital = _sender().hospital;
         bool open = finalWeights == 0;
         bool counts = _hospitalTrainers[hospital] > 0;
-        if (!open && (hash != finalWeights || _choiceOf(WEIGHTS, hospital) == hash)) _refuseSecond(hash == finalWeights);
+        if (!open && hash != finalWeights) revert Conflict();
+        if (!open && _choiceOf(WEIGHTS, hospital) == hash) revert Repeated();
         if (!counts && _heard[msg.sender] != 0) _refuseSecond(_heard[msg.sender] == hash);
         if (weights.length != 8 * groups || modelIds.length != groups) revert WrongLength();
         if (open) _checkInputs(modelIds, sites);

@@ -11,7 +11,16 @@ abstract contract Membership is Records {
     /// @notice A member's place in the plan. `terms` is the hash of its name, public key and declared size.
     struct Seat { address site; bytes32 terms; uint16 hospital; uint16 group; bool trains; }
 
-    struct Site { Standing standing; bool trains; uint16 hospital; uint16 group; uint32 size; bytes32 terms; }
+    struct Site {
+        Standing standing;
+        bool trains;
+        uint16 hospital;
+        uint16 group;
+        uint32 size;
+        // Models contributed to. It shares a slot that is already in use, so one block can credit 1,000 sites.
+        uint32 rounds;
+        bytes32 terms;
+    }
 
     struct Vote { address by; bytes32 choice; }
 
@@ -150,7 +159,7 @@ abstract contract Membership is Records {
 
     function _invite(Seat calldata place) private {
         if (_sites[place.site].standing != Standing.Unknown || place.site == coordinator) revert AddressInUse();
-        _sites[place.site] = Site(Standing.Invited, place.trains, place.hospital, place.group, 0, place.terms);
+        _sites[place.site] = Site(Standing.Invited, place.trains, place.hospital, place.group, 0, 0, place.terms);
         _roster.push(place.site);
         if (place.trains) {
             ++_groupTrainers[place.group];

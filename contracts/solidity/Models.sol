@@ -29,8 +29,12 @@ abstract contract Models is Rewards, Spending {
     mapping(uint256 group => Line) private _lines;
     mapping(bytes32 digest => Update) private _updates;
 
-    event UpdatePosted(uint16 indexed group, uint32 indexed round, address indexed site, bytes32 digest, bytes32 parent);
-    event ModelPosted(uint16 indexed group, uint32 indexed round, bytes32 digest, bytes32 parent, address[] contributors);
+    event UpdatePosted(
+        uint16 indexed group, uint32 indexed round, address indexed site, bytes32 digest, bytes32 parent
+    );
+    event ModelPosted(
+        uint16 indexed group, uint32 indexed round, bytes32 digest, bytes32 parent, address[] contributors
+    );
     event Attested(uint16 indexed group, uint32 indexed round, address indexed site);
     event ModelFinal(uint16 indexed group, uint32 indexed round);
     event Pruned(uint16 indexed group, uint32 indexed round);
@@ -121,7 +125,9 @@ abstract contract Models is Rewards, Spending {
     }
 
     /// @notice Each site's update in a round, or zero.
-    function updates(uint16 group, uint32 round, address[] calldata sites) external view returns (bytes32[] memory found) {
+    function updates(uint16 group, uint32 round, address[] calldata sites)
+        external view returns (bytes32[] memory found)
+    {
         mapping(address => bytes32) storage posted = _lines[group].updates[round];
         found = new bytes32[](sites.length);
         for (uint256 i = 0; i < sites.length; ++i) found[i] = posted[sites[i]];
@@ -166,7 +172,9 @@ abstract contract Models is Rewards, Spending {
         emit ModelFinal(group, version.round);
     }
 
-    function _nextPlace(Line storage line, uint32 round, bytes32 digest, bytes32 parent) private view returns (uint32 place) {
+    function _nextPlace(Line storage line, uint32 round, bytes32 digest, bytes32 parent)
+        private view returns (uint32 place)
+    {
         place = line.length + 1;
         if (closed) revert StudyClosed();
         if (digest == 0) revert EmptyDigest();

@@ -20,7 +20,6 @@ abstract contract Rewards is Membership {
     uint64 private _since;
     uint128 private _totalPoints;
     uint256 private _unclaimed;
-    mapping(address site => uint256) private _points;
     uint256 private _refund;
     mapping(address party => bool) private _claimed;
 
@@ -81,14 +80,14 @@ abstract contract Rewards is Membership {
         uint256 count = pool > 0 ? contributors.length : 0;
         uint128 total = _totalPoints;
         for (uint256 i = 0; i < count; ++i) {
-            uint32 size = _sites[contributors[i]].size;
-            _points[contributors[i]] += size;
-            total += size;
+            Site storage site = _sites[contributors[i]];
+            ++site.rounds;
+            total += site.size;
         }
         _totalPoints = total;
     }
 
     function _earned(address site) private view returns (uint256) {
-        return _totalPoints > 0 ? pool * _points[site] / _totalPoints : 0;
+        return _totalPoints > 0 ? pool * _sites[site].size * _sites[site].rounds / _totalPoints : 0;
     }
 }

@@ -239,3 +239,30 @@ def test_a_hospitals_own_chain_is_audited_from_the_evidence(rpc, own_chain, tmp_
     result = audit(run)
     assert result.ok
     assert "The training of ['a']" in result.limits[0]
+
+
+def test_an_early_export_does_not_hide_what_sites_spent_later(own_chain, tmp_path):
+    study = Study(own_chain.start(), SITES, **SETTINGS)
+    study.finish(tmp_path)
+    study["a1"].claim()
+    assert audit(tmp_path).faults == ()
+    study["a1"].post_epsilon(7.5)
+    assert "sites recorded 7.5" in faults(tmp_path)
+
+
+def test_evidence_of_a_chain_that_the_plan_lacks_is_refused(run, original):
+    evidence = Evidence.load(run / "evidence.gz", original.plan)
+    padded = evidence.model_copy(update={"hospitals": {"a": evidence.consortium}})
+    padded.save(run / "evidence.gz", original.keys["coordinator"])
+    assert "the plan does not name" in faults(run)
+
+
+def test_a_study_that_failed_before_its_first_round_passes(own_chain, tmp_path):
+    study = Study(own_chain.start(), SITES, register=False)
+    study.plan.save(tmp_path / "plan.json")
+    study.deployment.save(tmp_path / "ledger.json")
+    assert "has not ended" in audit(tmp_path).limits[0]
+    summary = {"status": "failed", "rounds_completed": 0, "privacy": {"epsilon": None, "delta": 1e-5}}
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    export(tmp_path, study.coordinator)
+    assert audit(tmp_path).faults == ()

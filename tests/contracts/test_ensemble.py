@@ -42,6 +42,7 @@ def test_counts_are_posted_once_and_come_back_exactly(study):
         study["a2"].post_counts(COUNTS / 2, 1)
     largest = np.random.default_rng(0).integers(-(2**40), 2**40, (301, 40))
     study["b1"].post_counts(largest, 1)
+    study.write("a3", "postCounts", b"no table", 1)
     found = study["c1"].counts()
     assert {site: counts.tolist() for site, counts in found.items()} == {
         "a1": COUNTS.tolist(),
