@@ -1,0 +1,94 @@
+"""Whole studies in one process: the real strategies, ClientApp, SEAL and chain, with calls in place of Ray."""
+
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from flwr.app import Context, RecordDict
+from flwr.supercore.task_identity import TaskIdentity
+
+from clients.site import Site
+from fedward_core import messages
+from fedward_core.events import EventLog
+from fedward_core.plan import Plan
+from fl_app.client_app import app
+from fl_app.config import settings_from
+from sim import outcome, services, world
+from strategies.conduct import conduct
+from strategies.study import Study
+
+SMALL = ("data.generated=400", "rounds=2", "report.baseline=false", "training.deadline=5")
+JOINT = ("kind=joint", "model.name=lenet", "partition.sites_per_hospital=1", "ensemble.models=[]")
+HEAD = (*JOINT, "model.train=head", "model.centre=true", "training.exchange=gradients")
+HEAD += ("training.learning_rate=null", "training.batch_size=null")
+ENSEMBLE = ("ensemble.models=[lenet]", "partition.sites_per_hospital=1")
+
+
+def deliver(message):
+    """A site's reply to `message`."""
+    context = Context(run_id=1, node_id=message.metadata.dst_node_id, node_config={}, state=RecordDict(), run_config={})
+    return app(message, context)
+
+
+def instruction_of(message):
+    return messages.instruction_in(message, messages.Instruction)
+
+
+@dataclass
+class LocalGrid:
+    """`courier` carries each message to its site; it may alter either direction, or return None to lose one."""
+
+    courier: object = deliver
+    traffic: list = field(default_factory=list)
+    _replies: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+
+    def get_node_ids(self):
+        return [2]
+
+    def push_messages(self, outgoing):
+        ids = []
+        for message in outgoing:
+            vars(message.metadata)["_message_id"] = name = str(uuid.uuid4())
+            ids.append(name)
+            if (reply := self.courier(message)) is not None:
+                self._replies[name] = reply
+                self.traffic.append((message, reply))
+        return ids
+
+    def pull_messages(self, ids):
+        return [self._replies.pop(name) for name in ids if name in self._replies]
+
+
+def create(tmp_path, *overrides):
+    """A run's folder with its plan and homes. The default is a small ensemble; see JOINT and HEAD."""
+    return world.create(settings_from([*SMALL, f"out={tmp_path / 'run'}", *overrides]))
+
+
+def finish(run, grid=None):
+    with services.running(run):
+        conduct(grid or LocalGrid(), run, EventLog(run))
+    outcome.complete_summary(run)
+    return run
+
+
+def run_study(tmp_path, *overrides, grid=None):
+    return finish(create(tmp_path, *overrides), grid)
+
+
+@contextmanager
+def opened(run):
+    """The coordinator's view of a run, with its services up."""
+    with services.running(run):
+        yield Study.open(run)
+
+
+def site_of(run, index=0):
+    plan = Plan.load(run / "plan.json")
+    return Site(world.home_of(run, plan, plan.members[index].name), plan)
+
+
+def notes_of(run):
+    return "\n".join(event.text for event in EventLog(run).read())
