@@ -55,8 +55,6 @@ def infer(
     with closing(_Asker(link, wants, model_id, deadline)) as asker:
         for batch in batches:
             check_inputs(batch)
-            if not len(batch):
-                raise DataError("A batch for encrypted inference is empty. Leave it out.")
             yield np.concatenate(list(asker.logits(batch)))
 
 
@@ -72,11 +70,13 @@ class _Asker:
 
     def logits(self, batch: np.ndarray) -> Iterator[np.ndarray]:
         give_up = None
-        while len(batch):
+        while True:
             try:
                 for logits in self._query(batch[:MAX_IMAGES]):
                     batch, give_up, self._setbacks = batch[len(logits) :], None, 0
                     yield logits
+                if not len(batch):
+                    return
             except LostError as lost:
                 self.close()
                 give_up = give_up or time.monotonic() + self._deadline
@@ -105,6 +105,8 @@ class _Asker:
                 f"{self._wants[0].hospital}'s model takes inputs of shape {shares.structure.input_shape}, "
                 f"not {batch.shape[1:]}. Prepare them with that model's settings."
             )
+        if not len(batch):
+            yield np.empty((0, shares.structure.shapes[-1][2]))
         for images in shares.structure.batch_sizes(len(batch)):
             yield decode_logits(shares.run(images, encode_inputs(batch[:images])))
             batch = batch[images:]

@@ -1,4 +1,4 @@
-"""A model as it is being traced. Each constructor rewrites what is cheaper in another form under encryption."""
+"""A model as it is being traced. Each constructor rewrites what costs less in another form."""
 
 import math
 from dataclasses import dataclass, replace

@@ -13,7 +13,7 @@ MAX_IMAGES = 1024
 """In one query. A larger batch is asked for in parts."""
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
-Images = Annotated[int, Field(ge=1, le=MAX_IMAGES)]
+Images = Annotated[int, Field(ge=0, le=MAX_IMAGES)]
 
 
 class Hello(Schema):
@@ -77,4 +77,4 @@ class Verdict(Schema):
 class Order(Schema):
     """Owner to dealer, after the structure: deal for one batch."""
 
-    images: Images
+    images: Annotated[Images, Field(ge=1)]

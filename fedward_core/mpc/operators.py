@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
 from fedward_core.mpc import graph
 from fedward_core.mpc.graph import Node
@@ -89,8 +88,8 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Node:
-    axes = zip(*map(_pair, (kernel_size, stride or kernel_size, padding, dilation)), strict=True)
-    return _pool(x, Max, [lambda line, axis=axis: torch.max_pool1d(line, *axis, ceil_mode) for axis in axes])
+    axes = zip(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding), _pair(dilation), strict=True)
+    return _pool(x, Max, [nn.MaxPool1d(*axis, ceil_mode=ceil_mode) for axis in axes])
 
 
 def _average_pool(
@@ -105,14 +104,13 @@ def _average_pool(
 ) -> Node:
     if divisor_override:
         raise UnsupportedError
-    axes = zip(*map(_pair, (kernel_size, stride or kernel_size, padding)), strict=True)
-    options = (ceil_mode, count_include_pad)
-    return _pool(x, Mean, [lambda line, axis=axis: torch.avg_pool1d(line, *axis, *options) for axis in axes])
+    axes = zip(_pair(kernel_size), _pair(stride or kernel_size), _pair(padding), strict=True)
+    return _pool(x, Mean, [nn.AvgPool1d(*axis, ceil_mode, count_include_pad) for axis in axes])
 
 
 def _adaptive_pool(kind: type[Max | Mean], result: Tensor, x: Traced, *_: object, **__: object) -> Node:
     sizes = channels_last(result.shape[1:])[:2]
-    return _pool(x, kind, [partial(functional.adaptive_avg_pool1d, output_size=size) for size in sizes])
+    return _pool(x, kind, [nn.AdaptiveAvgPool1d(size) for size in sizes])
 
 
 def _mean(result: Tensor, x: Traced, dim: Sizes, keepdim: bool = False) -> Node:
@@ -121,7 +119,7 @@ def _mean(result: Tensor, x: Traced, dim: Sizes, keepdim: bool = False) -> Node:
     return _adaptive_pool(Mean, result, x)
 
 
-def _pool(x: Traced, kind: type[Max | Mean], poolers: Sequence[Callable[..., Tensor]]) -> Node:
+def _pool(x: Traced, kind: type[Max | Mean], poolers: Sequence[nn.Module]) -> Node:
     """PyTorch itself says what each window covers, by pooling one impulse at each position."""
     node = x.node
     for axis, pooler in zip((0, 1), poolers, strict=True):

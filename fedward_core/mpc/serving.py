@@ -56,6 +56,7 @@ def serve(link: Link, *, serves: str, admit: Admit, stop: threading.Event) -> No
             continue
         if not _await_dealer(connection, stop):
             connection.close()
+            pause = POLL_SECONDS
             continue
         thread = threading.Thread(target=_attend, args=(connection, serves, admit), daemon=True)
         sessions[thread], pause = connection, 0.0
@@ -101,8 +102,7 @@ def _answer(connection: Connection, party: Party, asker: str, hospital: str, adm
         try:
             program = admit(Request(asker, hospital, query.model_id, query.images))
         except Exception as error:
-            known = isinstance(error, FedwardError)
-            log.warning("Refused %s's query: %s", asker, error, exc_info=not known)
+            log.warning("Refused %s's query: %s", asker, error, exc_info=not isinstance(error, FedwardError))
             code = error.code if isinstance(error, FedwardError) else FedwardError.code
             party.to[EVERYONE].send(Verdict(images=query.images, refusal=code))
             continue

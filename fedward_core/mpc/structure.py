@@ -151,7 +151,8 @@ class Structure(Schema):
 
     @cached_property
     def workload(self) -> int:
-        return sum(step.layer.workload(self.shapes[step.sources[0]]) for step in self.steps)
+        steps = (step.layer.workload(self.shapes[step.sources[0]]) for step in self.steps)
+        return math.prod(self.input_shape) + sum(steps)
 
     @property
     def batch_size(self) -> int:

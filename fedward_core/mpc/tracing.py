@@ -4,8 +4,8 @@ Unlike symbolic tracing, this patches nothing global, so it is safe beside other
 in-place sums and shape arithmetic as they really happen.
 """
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ SHAPE_QUERIES = {"size", "dim", "ndimension", "numel", "__len__", "is_contiguous
 def trace(module: nn.Module, input_shape: tuple[int, ...]) -> Network:
     """The layers that `module`, in eval mode, applies to one input. Raises ModelError if any cannot run."""
     example = _to_device(np.zeros((1, *input_shape), np.float32), module)
-    recorder = _Recorder(example)
+    recorder = _Recorder(module, example)
     try:
-        with torch.no_grad(), recorder.naming_layers(module), recorder:
+        with torch.no_grad(), recorder:
             output = module(example)
         if id(output) not in recorder.nodes or output.ndim != 2:
             raise ModelError("The model does not return one vector of logits per image. Use a classifier.")
@@ -53,21 +53,11 @@ def calibrate(module: nn.Module, input_shape: tuple[int, ...]) -> Program:
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, example: Tensor) -> None:
+    def __init__(self, module: nn.Module, example: Tensor) -> None:
         super().__init__()
         # Each entry keeps its tensor alive, so that no other tensor takes its id.
         self.nodes = {id(example): Traced(Node(channels_last(example.shape[1:])), example)}
-        self._layers: list[str] = []
-
-    @contextmanager
-    def naming_layers(self, module: nn.Module) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for name, layer in module.named_modules():
-                label = f'"{name}" ({type(layer).__name__})' if name else type(layer).__name__
-                enter = lambda *_, label=label: self._layers.append(label)  # noqa: E731
-                hooks.enter_context(layer.register_forward_pre_hook(enter))
-                hooks.enter_context(layer.register_forward_hook(lambda *_: self._layers.__delitem__(-1)))
-            yield
+        self._module = module
 
     def __torch_function__(
         self,
@@ -93,12 +83,19 @@ class _Recorder(TorchFunctionMode):
         # A TypeError is a call with arguments that the operator has no place for.
         except (UnsupportedError, TypeError):
             raise ModelError(
-                f"The layer {self._layers[-1]} cannot run under encryption, because of how it uses {name}. "
+                f"The layer {self._running()} cannot run under encryption, because of how it uses {name}. "
                 "Choose a model of convolutions, linear layers, BatchNorm in eval mode, ReLU, pooling and "
                 "sums, or set train=head so that the backbone runs in the clear."
             ) from None
         self.nodes[id(result)] = Traced(node, result)
         return result
+
+    def _running(self) -> str:
+        """The innermost layer on this thread's stack. Hooks would fire for other threads too."""
+        layers = {id(layer): (name, layer) for name, layer in self._module.named_modules()}
+        callers = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(None))
+        name, layer = layers[next(filter(layers.__contains__, callers), id(self._module))]
+        return f'"{name}" ({type(layer).__name__})' if name else type(layer).__name__
 
 
 def _flattened(values: Sequence[object]) -> Iterator[object]:

@@ -25,7 +25,8 @@ from fedward_core.schema import Schema
 EVERYONE, SITE, DEALER = 253, 254, 255
 """Addresses other than a party's position in its session. SITE is the far end of a link to the dealer."""
 MAX_CONTENT = 2**20
-MAX_FRAME = MAX_CONTENT + 16
+TAG_BYTES = 16
+MAX_FRAME = MAX_CONTENT + TAG_BYTES
 MAX_UNREAD = 2**32
 """Bytes that may wait on one connection: more than the largest model's weights and one batch."""
 GREETING_SECONDS = 10.0
@@ -114,7 +115,7 @@ class Wire:
 
 
 class Channel:
-    """One direction, sealed by AES-GCM. The nonce holds route and count, so no frame can be moved or replayed."""
+    """One direction, sealed by AES-GCM. The nonce holds route and count, so no frame can be replayed."""
 
     def __init__(self, wire: Wire, key: bytes, route: Route) -> None:
         self._wire, self._cipher, self._route = wire, AESGCM(key), route
@@ -124,7 +125,10 @@ class Channel:
         self._seal(message.model_dump_json().encode())
 
     def receive(self, kind: type[Message], seconds: float | None = None) -> Message:
-        return parse(kind, self._unseal(seconds))
+        frame = self._wire.receive(self._route, seconds)
+        content = bytearray(max(0, len(frame) - TAG_BYTES))
+        self._unseal(frame, content)
+        return parse(kind, content)
 
     def send_array(self, array: np.ndarray) -> None:
         content = array.ravel().view(np.uint8)
@@ -136,18 +140,17 @@ class Channel:
         array = np.empty(shape, dtype)
         content = array.ravel().view(np.uint8)
         for start in range(0, len(content), MAX_CONTENT):
-            piece, place = self._unseal(), content[start : start + MAX_CONTENT]
-            if len(piece) != len(place):
-                raise IntegrityError("A party sent a share of the wrong size. Check its version of fedward.")
-            place[:] = np.frombuffer(piece, np.uint8)
+            self._unseal(self._wire.receive(self._route), content[start : start + MAX_CONTENT].data)
         return array
 
     def _seal(self, content: bytes | memoryview) -> None:
         self._wire.send(self._route, self._cipher.encrypt(self._next_nonce(), content, None))
 
-    def _unseal(self, seconds: float | None = None) -> bytes:
+    def _unseal(self, frame: bytes, place: bytearray | memoryview) -> None:
+        if len(frame) != len(place) + TAG_BYTES:
+            raise IntegrityError("A party sent a message of the wrong size. Check its version of fedward.")
         try:
-            return self._cipher.decrypt(self._next_nonce(), self._wire.receive(self._route, seconds), None)
+            self._cipher.decrypt_into(self._next_nonce(), frame, None, place)
         except InvalidTag:
             raise IntegrityError(
                 "A message of encrypted inference was altered on its way. Check the dealer and the network."
@@ -158,7 +161,7 @@ class Channel:
         return _NONCE.pack(*self._route, self._count)
 
 
-def parse(kind: type[Message], content: bytes) -> Message:
+def parse(kind: type[Message], content: bytes | bytearray) -> Message:
     try:
         return kind.model_validate_json(content)
     except ValidationError:

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from llvmlite import binding
+
+from fedward_core.mpc import kernel
+from fedward_core.mpc.kernel import PANEL, gathered_product
+
+
+def check(rows, taps, panels):
+    random = np.random.default_rng(rows)
+    x = random.integers(0, 2**64, 200, np.uint64)
+    weights = random.integers(0, 2**64, (panels, taps, PANEL), np.uint64)
+    starts, offsets = random.integers(0, 100, rows), random.integers(0, 100, taps)
+    expected = x[starts[:, None] + offsets] @ np.hstack(list(weights))
+    assert np.array_equal(gathered_product(x, starts, offsets, weights), expected)
+
+
+@pytest.mark.parametrize(("rows", "taps", "panels"), [(1, 1, 1), (7, 27, 2), (8, 5, 1), (65, 300, 3)])
+def test_product_equals_numpy_modulo_2_to_the_64(rows, taps, panels):
+    check(rows, taps, panels)
+
+
+def test_product_is_the_same_without_wide_vectors(monkeypatch):
+    monkeypatch.setattr(binding, "get_host_cpu_features", binding.FeatureMap)
+    monkeypatch.setattr(binding, "get_host_cpu_name", lambda: "generic")
+    compiled = kernel._compile.__wrapped__()
+    monkeypatch.setattr(kernel, "_compile", lambda: compiled)
+    assert compiled[2] == 2
+    check(9, 30, 2)
+
+
+@pytest.mark.parametrize(("start", "tap", "weights"), [(9, 1, 1), (-1, 0, 1), (0, -1, 1), (0, 0, 2)])
+def test_reading_outside_the_arrays_is_refused(start, tap, weights):
+    with pytest.raises(ValueError, match="do not fit"):
+        gathered_product(np.zeros(10), np.array([start]), np.array([tap]), np.zeros((1, weights, PANEL)))
