@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clients.home import Home
+from clients.results import CurvePoint, load_curve
 from fedward_core.errors import StudyError
+from fedward_core.events import Event, EventLog
 from fedward_core.plan import Plan
 from fedward_core.summary import Summary
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from contracts.audit import Audit
     from contracts.history import Version
     from fedward.predictions import Predictions
+    from fedward.report.comparison import Comparison
 
 
 @dataclass(frozen=True, init=False)
@@ -74,6 +77,30 @@ class Run:
         from sim.world import home_of
 
         return home_of(self.folder, self.plan, self.site or self.plan.members[0].name)
+
+    @cached_property
+    def site_folders(self) -> dict[str, Path]:
+        """Where each site in reach keeps its exact results. The coordinator has none in reach."""
+        from sim.world import home_of
+
+        if self.is_home:
+            return {self.home.settings.name: self.home.study_folder(self.plan.study_id)}
+        sites = [member.name for member in self.plan.members if self.is_simulation]
+        return {site: home_of(self.folder, self.plan, site).study_folder(self.plan.study_id) for site in sites}
+
+    def curves(self) -> dict[str, list[CurvePoint]]:
+        """Each site's validation accuracy and loss by round. They are exact, so outside the guarantee."""
+        return {site: curve for site, folder in self.site_folders.items() if (curve := load_curve(folder))}
+
+    def events(self) -> list[Event]:
+        """The coordinator's log: each exchange's seconds and bytes, and the ε spent by then."""
+        return EventLog(self.folder).read()
+
+    def comparison(self) -> dict[str, "Comparison"]:
+        """By hospital: the study's model beside training alone and the majority class, on its test images."""
+        from fedward.report.results import Results
+
+        return Results.of(self).by_hospital()
 
     def predict(self, *paths: Path | str, balanced: bool = False) -> "Predictions":
         """Classify image files, or the images under folders. `balanced` favours rare classes."""
