@@ -16,6 +16,8 @@ from fedward_core.mpc.session import infer
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
 
+PATIENCE_SECONDS = 120.0
+"""How long another hospital may be offline or silent before it is reported."""
 _BATCH = 256
 
 
@@ -91,5 +93,6 @@ def _ask(site: Site, owner: str, model_id: str, images: Sequence[str]) -> np.nda
         owner_sites=sites[owner],
         model_id=model_id,
         others=others,
+        deadline=PATIENCE_SECONDS,
     )
     return softmax(np.concatenate(list(logits)), axis=1)

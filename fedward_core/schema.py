@@ -80,8 +80,11 @@ def nearest(name: str, valid: list[str]) -> str:
     """The valid name most like `name`; a dotted key also matches by its last part."""
 
     def likeness(key: str) -> float:
-        spellings = (key, key.rpartition(".")[2])
-        return max(difflib.SequenceMatcher(None, name.lower(), text.lower()).ratio() for text in spellings)
+        whole, end = (
+            difflib.SequenceMatcher(None, name.lower(), text.lower()).ratio()
+            for text in (key, key.rpartition(".")[2])
+        )
+        return max(whole, 0.9 * end)
 
     return max(valid, key=likeness)
 

@@ -26,7 +26,9 @@ ENSEMBLE = ("ensemble.models=[lenet]", "partition.sites_per_hospital=1")
 
 def deliver(message):
     """A site's reply to `message`."""
-    context = Context(run_id=1, node_id=message.metadata.dst_node_id, node_config={}, state=RecordDict(), run_config={})
+    context = Context(
+        run_id=1, node_id=message.metadata.dst_node_id, node_config={}, state=RecordDict(), run_config={}
+    )
     return app(message, context)
 
 

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from fedward_core.dp.mechanism import patient_weights
+from fedward_core.dp.schedule import Schedule
+from fedward_core.tuning import COUNT_STEPS, Grid, candidates_for
+from tests.support.plans import plan_of
+
+
+@pytest.mark.parametrize("models", range(2, 11))
+@pytest.mark.parametrize("most", [0, 30, 300])
+def test_grid_is_normalised_and_holds_equal_weights_and_each_model_alone(models, most):
+    grid = candidates_for(models, most)
+    assert np.allclose(grid.sum(axis=1), 1)
+    assert np.array_equal(grid[: models + 1], np.vstack([np.full(models, 1 / models), np.eye(models)]))
+    assert len(np.unique(grid, axis=0)) == len(grid) <= max(most, models + 1)
+
+
+def test_grid_shrinks_with_the_budget():
+    sizes = [
+        len(
+            Schedule(plan_of("kind=ensemble", f"privacy.epsilon={epsilon}", sizes=[2000] * 3)).grid.candidates
+        )
+        for epsilon in (0.5, 8)
+    ]
+    assert 4 == sizes[0] < sizes[1]
+
+
+def counts_of(*rows):
+    return [np.array(rows).reshape(len(rows), -1) * COUNT_STEPS]
+
+
+def test_tie_goes_to_the_earliest_candidate():
+    grid = Grid(candidates_for(2, 0), 1, 0)
+    assert grid.choose(counts_of(9, 9, 9, 10)) == (0.5, 0.5)
+    assert grid.choose(counts_of(8, 9, 9, 10)) == (1, 0)
+
+
+def test_equal_weights_stay_unless_the_gain_exceeds_the_noise():
+    grid = Grid(candidates_for(2, 0), 1, noise_multiplier=2)
+    assert grid.choose(counts_of(70, 60, 75, 100)) == (0.5, 0.5)
+    assert grid.choose(counts_of(70, 60, 85, 100)) == (0, 1)
+
+
+def test_balanced_accuracy_prefers_the_model_that_finds_the_rare_class():
+    labels = np.array([0] * 90 + [1] * 10)
+    common, fair = np.eye(2)[labels * 0], np.eye(2)[np.where(np.arange(100) < 15, 1, labels)] * 0.9
+    chosen = {}
+    for columns in (1, 2):
+        grid = Grid(candidates_for(2, 0), columns, 0)
+        counts = grid.count(np.array([common, fair]), labels, np.ones(100))
+        chosen[columns] = grid.choose([(counts * COUNT_STEPS).astype(int)])
+    assert chosen == {1: (0.5, 0.5), 2: (0, 1)}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_patient_moves_the_counts_by_at_most_the_sensitivity(seed):
+    random = np.random.default_rng(seed)
+    grid, patients = Grid(candidates_for(3, 20), (1, 4)[seed % 2], 1), np.sort(random.integers(0, 8, 40))
+    probabilities = random.dirichlet(np.ones(4), (1, 40)).repeat(3, axis=0)
+    labels = probabilities[0].argmax(axis=1)  # Every candidate is right, which is the worst case.
+
+    def count(kept):
+        return grid.count(probabilities[:, kept], labels[kept], patient_weights(patients[kept]))
+
+    for patient in set(patients):
+        assert np.linalg.norm(count(patients >= 0) - count(patients != patient)) <= grid.sensitivity + 1e-9

@@ -1,0 +1,75 @@
+"""An empirical audit in one training run (Steinke, Nasr and Jagielski, 2023), through a whole study."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import optimize, stats
+
+from clients.global_model import working_model
+from clients.versions import open_version
+from fedward_core.dp import randomness
+from fedward_core.training.inputs import Inputs
+from tests.support.studies import JOINT, run_study, site_of
+
+CANARIES, GUESSES, CLAIM = 300, 120, 1.0
+PLACEMENTS = {
+    "sites": ("training.batch_size=25",),
+    "coordinator": ("privacy.noise=coordinator", "training.exchange=gradients", "training.batch_size=null"),
+}
+
+
+def audited_epsilon(tmp_path, placement):
+    """Plant each canary by a coin toss, then guess from the finished model which were planted."""
+    random = np.random.default_rng(0)
+    planted, labels = random.random(CANARIES) < 0.5, np.arange(CANARIES) % 2
+    images = [str(tmp_path / f"{index}.png") for index in range(CANARIES)]
+    for path in images:
+        Image.fromarray(random.choice(np.uint8([0, 255]), (28, 28, 3))).save(path)
+    rows = [
+        f"{images[n]},{labels[n]},{'train' if planted[n] else ('val', 'test')[n % 3 % 2]}"
+        for n in range(CANARIES)
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["image,label,split", *rows]))
+    settings = (
+        "rounds=3",
+        "training.learning_rate=0.02",
+        "training.augment=false",
+        f"privacy.epsilon={CLAIM}",
+    )
+    run = run_study(
+        tmp_path, *JOINT, *PLACEMENTS[placement], *settings, f"data.path={tmp_path / 'labels.csv'}"
+    )
+
+    home = site_of(run).home
+    finished = open_version(home, run)[1]
+    model, start = working_model(finished.provenance.blueprint, home.weights)
+    network, inputs = start.load_into(model).private.eval(), Inputs(model, images, tmp_path)
+    gradients = []
+    for index, label in enumerate(labels):
+        loss = -network(inputs.take(np.array([index]))).log_softmax(1)[0, label]
+        gradient = torch.cat(
+            [part.flatten() for part in torch.autograd.grad(loss, network.trainable().values())]
+        )
+        gradients.append((gradient / gradient.norm()).numpy())
+    # The attacker knows every canary, and solves for how much of each the model moved by.
+    gradients = np.array(gradients, np.float64)
+    shares = np.linalg.solve(gradients @ gradients.T, gradients @ (start.weights - finished.state.weights))
+    ranked = planted[np.argsort(shares)]
+    right = int((~ranked[: GUESSES // 2]).sum() + ranked[-GUESSES // 2 :].sum())
+
+    def surprise(epsilon):  # δ = 1e-5 would lower the bound slightly, so this is the stricter check.
+        return stats.binom.sf(right - 1, GUESSES, 1 / (1 + np.exp(-epsilon))) - 0.05
+
+    return optimize.brentq(surprise, 0, 20) if surprise(0) < 0 else 0.0
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement):
+    assert audited_epsilon(tmp_path, placement) < CLAIM
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, monkeypatch):
+    monkeypatch.setattr(randomness, "gaussian", np.zeros)
+    assert audited_epsilon(tmp_path, placement) > CLAIM

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+
+from fedward import cli
+
+
+def test_existing_out_is_never_overwritten(tmp_path, capsys):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert cli.run(["simulate", f"out={tmp_path}"]) == 1
+    assert "never overwritten" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["round=3"], 'Did you mean "rounds"'),
+        (["data.path=no/such/labels.csv"], "not a file or a folder"),
+        (["study=joint"], "data.path"),
+        (["data.generated=100", "ensemble.models=[test_vit]", "model.image_size=32"], "encrypt"),
+    ],
+)
+def test_refused_study_names_its_cause_and_leaves_nothing(tmp_path, capsys, overrides, cause):
+    assert cli.run(["simulate", f"out={tmp_path / 'run'}", *overrides]) == 1
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["audit", "versions", "report"])
+def test_folder_that_is_no_run_is_refused(tmp_path, capsys, command):
+    assert cli.run([command, str(tmp_path)]) == 1
+    assert "neither a run nor a site's home" in capsys.readouterr().err
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, fedward.cli; fedward.cli.build_parser(); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert not {"numpy", "pydantic", "torch", "flwr", "rich"} & set(loaded)

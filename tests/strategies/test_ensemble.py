@@ -1,0 +1,131 @@
+import csv
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from clients import prediction, serving
+from clients.results import Scored
+from fedward import cli
+from fedward.run import Run
+from fedward_core.data.images import read_images
+from fedward_core.errors import BudgetError, PolicyError, UnreachableError
+from fedward_core.mpc.session import Request
+from fedward_core.training import local
+from fedward_core.training.inputs import Inputs
+from sim import services
+from tests.support.studies import ENSEMBLE, JOINT, create, finish, run_study, site_of
+
+pytestmark = pytest.mark.xdist_group("ensemble")
+LEARNS = ("data.generated=1200", "rounds=3", "privacy.enabled=false", "training.learning_rate=0.02")
+LEARNS += ("training.batch_size=16", "data.val_fraction=0.25")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Three hospitals without privacy, of which the third has shuffled its training labels."""
+    run = create(tmp_path_factory.mktemp("ensemble"), *ENSEMBLE, *LEARNS, "ensemble.query_budget=1000")
+    site = site_of(run, 2)
+    shuffled = iter(np.random.default_rng(0).permutation(site.catalogue.split("train").labels).tolist())
+    records = [replace(r, label=next(shuffled)) if r.split == "train" else r for r in site.catalogue.records]
+    replace(site.catalogue, records=tuple(records)).save(site.folder / "catalogue.json")
+    return finish(run)
+
+
+def plain_probabilities(run, images):
+    models = [Run(run, site=f"hospital-{n}").model()[1].classifier(run) for n in (1, 2, 3)]
+    return np.array([local.predict(model, Inputs(model, images, run)) for model in models])
+
+
+def test_hospital_with_shuffled_labels_adds_nothing_to_the_ensemble(run):
+    summary = Run(run).summary
+    assert summary.test.accuracy > 0.6
+    assert sum(summary.ensemble.weights.values()) == pytest.approx(1)
+    assert summary.ensemble.weights["hospital-3"] <= 0.1
+    assert Run(run).audit().ok
+
+
+def test_encrypted_probabilities_are_the_plain_ones(run):
+    site = site_of(run)
+    expected = np.tensordot(
+        list(Run(run).summary.ensemble.weights.values()),
+        plain_probabilities(run, site.catalogue.split("test").images),
+        1,
+    )
+    np.testing.assert_allclose(Scored.load(site.folder).probabilities["federated"], expected, atol=1e-3)
+
+
+def test_site_holds_no_other_hospitals_model_or_key(run):
+    assert [path.stem for path in (site_of(run).home.folder / "models").glob("*.json")] == [
+        Run(run).summary.models["hospital-1"]
+    ]
+    assert len({site_of(run, index).keyring[0] for index in range(3)}) == 3
+
+
+def test_predict_asks_the_other_hospitals_and_writes_csv(run, tmp_path):
+    site = site_of(run, 1)
+    for index, pixels in enumerate(read_images(site.catalogue.split("test").images[:5], 28)):
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+    out = tmp_path / "out.csv"
+    assert cli.run(["predict", str(run), str(tmp_path), "--site", "hospital-2", "--out", str(out)]) == 0
+    header, *rows = csv.reader(out.read_text().splitlines())
+    expected = Scored.load(site.folder).probabilities["federated"][:5]
+    assert header == ["image", "label", *site.plan.settings.classes]
+    assert [row[:2] for row in rows] == [
+        [str(tmp_path / f"{n}.png"), header[2 + p.argmax()]] for n, p in enumerate(expected)
+    ]
+    np.testing.assert_allclose(np.array(rows)[:, 2:].astype(float), expected, atol=1e-3)
+
+    out.write_text("image,label,patient\n")
+    assert cli.run(["predict", str(run), str(tmp_path), "--out", str(out)]) == 1
+    assert out.read_text() == "image,label,patient\n"
+
+
+@pytest.fixture
+def no_owners(run, monkeypatch):
+    monkeypatch.setattr(services, "kept", lambda *_, **__: threading.Lock())
+    with services.running(run):
+        yield
+
+
+@pytest.mark.usefixtures("no_owners")
+def test_owner_answers_only_members_for_the_ledgers_model_within_the_budget(run):
+    owner = site_of(run)
+    request = Request(
+        asker="hospital-3", hospital="hospital-1", model_id=Run(run).summary.models["hospital-1"], images=1
+    )
+    serving.admit(owner, request)
+    for change, error in (
+        ({"asker": "stranger"}, PolicyError),
+        ({"model_id": "0" * 64}, PolicyError),
+        ({"images": 1000}, BudgetError),
+    ):
+        with pytest.raises(error):
+            serving.admit(owner, replace(request, **change))
+
+
+@pytest.mark.usefixtures("no_owners")
+def test_offline_hospital_is_named_not_dropped(run, monkeypatch):
+    monkeypatch.setattr(prediction, "PATIENCE_SECONDS", 0.5)
+    site = site_of(run, 2)
+    with pytest.raises(UnreachableError, match=r"hospital-[12]"):
+        prediction.predict(site, site.catalogue.images[:2])
+
+
+def test_hospital_brings_a_model_from_its_own_federation_and_all_hospitals_hold_shares(tmp_path):
+    own = run_study(tmp_path / "own", *JOINT, "partition.hospitals=1", "partition.sites_per_hospital=2")
+    model_id, model = Run(own).model()
+    run = create(
+        tmp_path, *ENSEMBLE, "rounds=1", "ensemble.parties=all", f"ensemble.brought.hospital-1='{model_id}'"
+    )
+    model.save(site_of(run).home.folder, model_id)
+    summary = Run(finish(run)).summary
+    assert (summary.status, summary.models["hospital-1"], summary.rounds_completed) == (
+        "completed",
+        model_id,
+        1,
+    )
+    assert {version.group for version in Run(run).versions()} == {"hospital-2", "hospital-3"}
+    assert Run(run).audit().ok
