@@ -118,7 +118,7 @@ def reported_epsilon(history: History, summary: Summary) -> Iterator[str]:
 
 
 def reported_rounds(history: History, summary: Summary) -> Iterator[str]:
-    finals = [history.latest_final(group) for group in history.plan.groups if history.versions(group)]
+    finals = [history.latest_final(group) for group in history.plan.training_groups]
     rounds = min((final.round if final else 0 for final in finals), default=0)
     if summary.rounds_completed != rounds:
         yield f"summary.json gives rounds_completed as {summary.rounds_completed}; the ledger has {rounds}."

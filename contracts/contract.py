@@ -7,10 +7,11 @@ from eth_abi.exceptions import DecodingError, EncodingError
 
 from contracts import abi
 from contracts.node import Node, NodeError
-from contracts.terms import Location, Terms
+from contracts.terms import Deployment, Location, Terms, chains_of
 from contracts.transaction import MAX_GAS, Transaction, created_address
-from fedward_core.errors import IntegrityError, LedgerError
+from fedward_core.errors import IntegrityError, LedgerError, PlanError
 from fedward_core.identity import Identity
+from fedward_core.plan import Plan
 
 CREATION_GAS = 6_000_000
 RESUME_DEPTH = 32
@@ -80,6 +81,27 @@ class Contract:
         loops_over_members = function in ("voteAdd", "voteRevoke", "attestWeights", "close")
         per_member = 12_000 * len(self.terms.plan.members) * loops_over_members
         return min(MAX_GAS, 400_000 + per_byte * len(data) + per_member)
+
+
+def deploy(plan: Plan, identity: Identity, rpc: str) -> Deployment:
+    """Create the study's contracts and fund its pool. Repeated after a crash, it finds the same ones."""
+    settings = plan.settings.ledger
+    if identity.address != plan.coordinator.address:
+        raise LedgerError("Only the plan's coordinator can deploy its ledger. Use the coordinator's key.")
+    if settings.reward_pool and settings.hospital_rpc:
+        raise PlanError(
+            "Rewards follow the training records, which ledger.hospital_rpc keeps off the shared chain. "
+            "Remove it or ledger.reward_pool."
+        )
+    consortium, *own = (
+        Contract.create(node_of(plan, terms.hospital, rpc), terms, identity).location
+        for terms in chains_of(plan)
+    )
+    return Deployment(consortium=consortium, hospitals=dict(zip(settings.hospital_rpc, own, strict=True)))
+
+
+def node_of(plan: Plan, hospital: str | None, rpc: str) -> Node:
+    return Node(rpc if hospital is None else plan.settings.ledger.hospital_rpc[hospital])
 
 
 def _read(node: Node, address: str, function: str, *arguments: object) -> Any:

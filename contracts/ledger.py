@@ -10,11 +10,10 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from contracts.anchor import Anchor, Mark
-from contracts.contract import Contract
+from contracts.contract import Contract, deploy, node_of
 from contracts.history import History, Names, Version, Weights, pack_counts
-from contracts.node import Node
 from contracts.terms import Deployment, chains_of, group_number, millionths, seat_of
-from fedward_core.errors import LedgerError, PlanError
+from fedward_core.errors import LedgerError
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from fedward_core.settings import Hex32
@@ -26,23 +25,6 @@ _STANDINGS: tuple[Standing, ...] = ("unknown", "invited", "registered", "removed
 _DIGEST = TypeAdapter(Hex32)
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-
-
-def deploy(plan: Plan, identity: Identity, rpc: str) -> Deployment:
-    """Create the study's contracts and fund its pool. Repeated after a crash, it finds the same ones."""
-    settings = plan.settings.ledger
-    if identity.address != plan.coordinator.address:
-        raise LedgerError("Only the plan's coordinator can deploy its ledger. Use the coordinator's key.")
-    if settings.reward_pool and settings.hospital_rpc:
-        raise PlanError(
-            "Rewards follow the training records, which ledger.hospital_rpc keeps off the shared chain. "
-            "Remove it or ledger.reward_pool."
-        )
-    consortium, *own = (
-        Contract.create(_node_of(plan, terms.hospital, rpc), terms, identity).location
-        for terms in chains_of(plan)
-    )
-    return Deployment(consortium=consortium, hospitals=dict(zip(settings.hospital_rpc, own, strict=True)))
 
 
 def _timed(method: Callable[Concatenate["Ledger", _P], _R]) -> Callable[Concatenate["Ledger", _P], _R]:
@@ -65,7 +47,7 @@ class Ledger:
         self._clock, self._names = threading.Lock(), Names(plan)
         self._chains = {
             terms.hospital: Contract(
-                _node_of(plan, terms.hospital, rpc), terms, deployment.location(terms.hospital)
+                node_of(plan, terms.hospital, rpc), terms, deployment.location(terms.hospital)
             )
             for terms in chains_of(plan)
         }
@@ -277,10 +259,6 @@ class Ledger:
         for address in gone - self._removed_from(own):
             if own.read("standing", address):
                 own.write(self.signer, f"the removal of {self._names.of(address)}", "voteRevoke", address)
-
-
-def _node_of(plan: Plan, hospital: str | None, rpc: str) -> Node:
-    return Node(rpc if hospital is None else plan.settings.ledger.hospital_rpc[hospital])
 
 
 def _bytes(digest: str) -> bytes:

@@ -123,3 +123,20 @@ def test_rewards_with_a_hospitals_own_chain_are_refused(embedded_rpc):
             kind="ensemble",
             ledger={"hospital_rpc": {"a": embedded_rpc}, "reward_pool": 1},
         )
+
+
+def test_a_site_that_leaves_no_longer_vouches(rpc):
+    study = Study(rpc, SITES, kind="ensemble")
+    study["a1"].publish_model("a", MODELS[0])
+    study["a1"].withdraw()
+    study["a2"].publish_model("a", MODELS[0])
+    assert study["b1"].published_model("a") is None
+    study["a3"].withdraw()
+    study["a2"].publish_model("a", MODELS[0])
+    assert study["b1"].published_model("a") == MODELS[0]
+
+
+def test_the_most_counts_that_the_docs_promise_fit_one_transaction(rpc):
+    study = Study(rpc, {"a1": 10})
+    study["a1"].post_counts(np.full((300, 133), -1), 1)
+    assert study["a1"].counts()["a1"].shape == (300, 133)
