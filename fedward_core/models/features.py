@@ -58,8 +58,8 @@ class FeatureExtractor(nn.Module):
         if self.body is None:
             body = load_body(self.settings, self._seed, self._weights_folder)
             self.name, self.mean, self.std = body.name, body.mean, body.std
-            self._taps = _taps(body.module, self.settings)
-            self.width = 2 * body.width * len(self._taps) or body.width
+            self.taps = _taps(body.module, self.settings)
+            self.width = 2 * body.width * len(self.taps) or body.width
             self.body = body.module.requires_grad_(False)
         return self.body
 
@@ -69,14 +69,14 @@ class FeatureExtractor(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         body = self.load()
         views = [images.flip(axes) if axes else images for axes in FLIPS[: self.settings.views]]
-        features = [self._tokens(body, view) if self._taps else body(view).float() for view in views]
+        features = [self._tokens(body, view) if self.taps else body(view).float() for view in views]
         return unit_length(torch.stack(features).mean(0))
 
     def _tokens(self, vit: Any, images: Tensor) -> Tensor:
         """The class token and the mean patch token of each tapped block, after the final norm."""
         tapped = vit.forward_intermediates(
             images,
-            indices=self._taps,
+            indices=self.taps,
             return_prefix_tokens=True,
             norm=True,
             stop_early=True,
