@@ -158,7 +158,7 @@ class Run:
         self, out: Path | str, *, round: int | None = None, store: Path | None = None, onnx: bool = False
     ) -> Path:
         """Write the site's model in a form that plain PyTorch loads."""
-        from fedward.export import export
+        from fedward.export.folder import export
 
         return export(self, Path(out), round=round, store=store, onnx=onnx)
 

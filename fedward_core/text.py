@@ -1,4 +1,4 @@
-"""Users' text and figures, made fit for a terminal or a spreadsheet."""
+"""Users' text and figures, made fit for a terminal, a spreadsheet or Markdown."""
 
 
 def printable(text: str) -> str:
@@ -25,3 +25,10 @@ def size(count: float) -> str:
         if count >= 0.9995 * scale:
             return f"{count / scale:.3g} {unit}"
     return f"{count:.0f} B"
+
+
+def as_markdown(text: str) -> str:
+    """A name must not become a link, an image, a tag or another table cell."""
+    return "".join(
+        f"\\{letter}" if letter in "\\`*_[]<>|#&!~:$" else letter for letter in " ".join(text.split())
+    )

@@ -1,0 +1,98 @@
+"""`config.json`, from which the model card is written too. All of it is public or covered by the guarantee."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from clients.global_model import FinishedModel
+from contracts import terms
+from fedward.report.guarantee import guarantee
+from fedward.run import Run
+from fedward_core import metrics
+from fedward_core.data.catalogue import Catalogue
+from fedward_core.models.bodies import Channels
+from fedward_core.models.classifier import Classifier
+from fedward_core.schema import Schema
+from fedward_core.settings import ModelSettings
+from fedward_core.summary import FEDERATED, Figures, Released
+
+
+class Preprocessing(Schema):
+    image_size: int
+    mean: Channels
+    std: Channels
+
+
+class Guarantee(Schema):
+    epsilon: float | None
+    delta: float | None
+    statement: tuple[str, ...]
+
+
+class OnLedger(Schema):
+    study: str
+    model: str
+    round: int | None
+    """None where the ledger was not at hand, or an earlier study made the model."""
+    contract: terms.Location
+
+
+class Description(Schema):
+    format: Literal[1] = 1
+    name: str
+    hospitals: tuple[str, ...]
+    """Those of the group whose model it is."""
+    part_of_ensemble: bool
+    generated_data: bool
+    classes: tuple[str, ...]
+    priors: tuple[float, ...] | None
+    preprocessing: Preprocessing
+    architecture: ModelSettings
+    released_test: Figures | None
+    privacy: Guarantee
+    ledger: OnLedger
+    libraries: dict[str, str]
+
+
+def describe(
+    run: Run, model_id: str, finished: FinishedModel, classifier: Classifier, *, store: Path | None
+) -> Description:
+    source, home = Run(store) if store else run, run.home
+    plan, provenance = source.plan, finished.provenance
+    settings, folder = plan.settings, home.study_folder(plan.study_id)
+    group = plan.group_of(plan.member(home.settings.name)) or ""
+    rounds = {} if source.is_home else {each.digest: each.round for each in source.versions()}
+
+    brought = provenance.study != plan.study_id
+    statement = guarantee(None if brought else settings.privacy, provenance.epsilon, provenance.delta)
+    if earlier := settings.start_from.get(group):
+        statement.append(
+            f"The model continues from {earlier}, and ε and δ are sums over those studies. "
+            "They do not hold against a coordinator that added the noise in any of them."
+        )
+    # Only released figures may travel with the model, and they are of a joint study's last version.
+    summed, released = Released.load(source.folder).summed(FEDERATED), None
+    if summed is not None and settings.kind == "joint" and rounds.get(model_id) == max(rounds.values()):
+        scores = metrics.score_histograms(summed, len(settings.classes))
+        released = Figures.of(scores, settings.classes, exact=not settings.privacy.enabled)
+    return Description(
+        name=settings.name,
+        hospitals=tuple(dict.fromkeys(site.hospital for site in plan.trainers_of(group))),
+        part_of_ensemble=settings.kind == "ensemble",
+        generated_data=Catalogue.load(folder / "catalogue.json").generated,
+        classes=provenance.blueprint.classes,
+        priors=tuple(finished.state.priors.tolist()) or None,
+        preprocessing=Preprocessing(
+            image_size=classifier.settings.image_size, mean=classifier.mean, std=classifier.std
+        ),
+        architecture=classifier.settings,
+        released_test=released if released and released.images else None,
+        privacy=Guarantee(epsilon=provenance.epsilon, delta=provenance.delta, statement=tuple(statement)),
+        ledger=OnLedger(
+            study=plan.study_id,
+            model=model_id,
+            round=rounds.get(model_id),
+            contract=terms.Deployment.load(folder / terms.FILE).consortium,
+        ),
+        libraries={name: version(name) for name in ("torch", "timm", "pillow")},
+    )

@@ -1,0 +1,73 @@
+"""Writing an export's folder: whole and checked, or not at all."""
+
+import runpy
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedward.export.description import Description, describe
+from fedward.export.onnx_file import require_onnx, write_onnx
+from fedward.export.plain import plain_form
+from fedward.run import Run
+from fedward_core.errors import ModelError, StudyError
+from fedward_core.files import write_atomically
+from fedward_core.models.classifier import Classifier
+from fedward_core.text import as_markdown
+
+
+def export(run: Run, out: Path, *, round: int | None, store: Path | None, onnx: bool) -> Path:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise StudyError(f"{out} exists, and an export overwrites nothing. Name a new folder.")
+    if onnx:
+        require_onnx()
+    model_id, finished = run.model(round, store=store)
+    classifier = finished.classifier(run.home.weights)
+    description = describe(run, model_id, finished, classifier, store=store)
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.resolve().parent, prefix=".draft-") as scratch:
+        draft = Path(scratch, "model")
+        draft.mkdir(mode=0o700)
+        _write(draft, classifier, description, onnx=onnx)
+        draft.replace(out.resolve())
+    return out
+
+
+def _write(folder: Path, classifier: Classifier, description: Description, *, onnx: bool) -> None:
+    templates = Environment(
+        loader=PackageLoader("fedward.export"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["text"] = as_markdown
+    form = plain_form(classifier)
+    code = templates.get_template("model.py.jinja").render(form=form, **dict(description.preprocessing))
+    card = templates.get_template("README.md.jinja").render(**dict(description), onnx=onnx)
+    write_atomically(folder / "model.safetensors", safetensors.torch.save(form.tensors, {"format": "pt"}))
+    write_atomically(folder / "config.json", description.model_dump_json(indent=2))
+    write_atomically(folder / "model.py", code)
+    write_atomically(folder / "README.md", card)
+
+    side = classifier.settings.image_size
+    images = torch.randn(2, 3, side, side, generator=torch.Generator().manual_seed(0))
+    plain = runpy.run_path(str(folder / "model.py"))["load"]()
+    _require_agreement(classifier, plain, images)
+    if onnx:
+        _require_agreement(classifier, write_onnx(plain, images, folder / "model.onnx"), images[:1])
+
+
+@torch.no_grad()
+def _require_agreement(
+    classifier: Classifier, exported: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor
+) -> None:
+    expected = classifier(images)
+    if not torch.allclose(exported(images), expected, rtol=0, atol=1e-3 * (1 + float(expected.abs().max()))):
+        raise ModelError(
+            f'"{classifier.settings.name}" answers differently once exported, so nothing was written. '
+            "Use `fedward predict`, and report this model."
+        )
