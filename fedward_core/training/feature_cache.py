@@ -27,7 +27,7 @@ SHARD_IMAGES = 256
 def cached_features(extractor: FeatureExtractor, images: Sequence[str], cache: Path) -> np.ndarray:
     """One float32 row per image, extracting only those that `cache` lacks."""
     hardware = Hardware.detect()
-    folder = cache / f"v1-{extractor.identity[:32]}-{str(hardware.dtype).removeprefix('torch.')}"
+    folder = _folder(extractor, cache, hardware)
     keys = [fingerprint(image) for image in images]
     image_of = dict(zip(keys, images, strict=True))
     found = _read_shards(folder, set(keys))
@@ -42,6 +42,17 @@ def cached_features(extractor: FeatureExtractor, images: Sequence[str], cache: P
                 _write_shard(folder, shard, features)
                 found.update(zip(shard, features, strict=True))
     return np.array([found[key] for key in keys], np.float32).reshape(len(keys), extractor.width)
+
+
+def count_cached(extractor: FeatureExtractor, images: Sequence[str], cache: Path) -> int:
+    """How many of `images` need no extraction."""
+    keys = [fingerprint(image) for image in images]
+    found = _read_shards(_folder(extractor, cache, Hardware.detect()), set(keys))
+    return sum(key in found for key in keys)
+
+
+def _folder(extractor: FeatureExtractor, cache: Path, hardware: Hardware) -> Path:
+    return cache / f"v1-{extractor.identity[:32]}-{str(hardware.dtype).removeprefix('torch.')}"
 
 
 @torch.inference_mode()
