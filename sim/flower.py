@@ -100,9 +100,13 @@ def superlink(flags: Sequence[str], connection: str = "insecure = true") -> Iter
             yield SuperLink(process, port, scratch, env)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def simulation_flags(sites: int, gpus: int) -> list[str]:
     """A virtual node per site. The nodes that run at once share the cores and the GPUs evenly."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     at_once = min(sites, cores)
     share = 1 / -(-at_once // gpus) if gpus else 0.0
     return [

@@ -1,0 +1,217 @@
+"""`fedward simulate --dry-run`: a study's time, traffic, disk and ε, scaled up from a short measurement."""
+
+import math
+import random
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from clients.global_model import Blueprint
+from clients.site import Site
+from fedward import measurement
+from fedward.measurement import Bench, Cipher
+from fedward.tables import print_table
+from fedward_core.dp.accounting import epsilon_of
+from fedward_core.dp.schedule import Schedule
+from fedward_core.he.packing import Width
+from fedward_core.models.classifier import Classifier
+from fedward_core.plan import Plan
+from fedward_core.text import duration, size
+from fedward_core.training.feature_cache import count_cached
+from fedward_core.training.hardware import Hardware
+from fedward_core.training.inputs import MEMORY_BYTES
+from fedward_core.training.passes import rows_per_pass
+from sim import world
+from sim.flower import usable_cores
+from sim.settings import SimulationSettings
+
+# What is not measured, as it would need Flower to start. docs/results.md says where these come from.
+FLOWER_START_SECONDS = 13.0
+SECONDS_PER_EXCHANGE = 0.05
+CPU_SECONDS_PER_MESSAGE = 0.06
+DISK_PER_MESSAGE = 7_000
+"""Its ledger record, evidence and log lines."""
+DISK_PER_SITE = 150_000
+"""Mostly the group key, at the site and sealed for it."""
+
+_SAMPLED_IMAGES = 200
+
+
+@dataclass
+class Estimate:
+    plan: Plan
+    epsilon: float | None
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """On this machine when it is otherwise idle, by kind of work."""
+    traffic: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    disk: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+def print_estimate(settings: SimulationSettings) -> None:
+    found = estimate(settings)
+    spent = "off" if found.epsilon is None else f"ε = {found.epsilon:.2f}, δ = {settings.privacy.delta:g}"
+    rows = [("Study", f"{settings.name}: {len(found.plan.members)} sites, {settings.rounds} rounds")]
+    for title, parts, show in (
+        ("Time", found.seconds, duration),
+        ("Traffic", found.traffic, size),
+        ("Disk", found.disk, size),
+    ):
+        rows.append((title, f"about {show(sum(parts.values()))}"))
+        rows += [(f"  {name}", f"  {show(value)}") for name, value in parts.items() if len(parts) > 1]
+    print_table(["", ""], [*rows, ("Patient privacy", spent)])
+    print(
+        "This was a dry run: nothing was kept, and no privacy was spent. Times are for this machine, when idle."
+    )
+
+
+def estimate(settings: SimulationSettings) -> Estimate:
+    """Refuses whatever the study itself would be refused for before it starts."""
+    world.claim_folder(settings)
+    with tempfile.TemporaryDirectory(prefix="fedward-dry-run-") as scratch:
+        started = time.process_time()
+        run = world.create(settings.model_copy(update={"out": f"{scratch}/run"}))
+        plan = Plan.load(run / "plan.json")
+        found = Estimate(plan, _epsilon(plan))
+        found.seconds["starting"] = FLOWER_START_SECONDS + time.process_time() - started
+        found.disk["run folder"] = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
+        sites = [Site(world.home_of(run, plan, member.name), plan) for member in plan.members]
+        _add_exchanges(found)
+        for blueprint in dict.fromkeys(Blueprint.of(plan, group) for group in plan.groups):
+            groups = [group for group in plan.groups if Blueprint.of(plan, group) == blueprint]
+            model = blueprint.build(sites[0].home.weights)
+            _Workload(found, model, groups, sites, Path(scratch, "cache")).add()
+    return found
+
+
+class _Workload:
+    """All the work that one architecture causes."""
+
+    def __init__(
+        self, found: Estimate, model: Classifier, groups: list[str], sites: list[Site], cache: Path
+    ) -> None:
+        self.found, self.model, self.groups, self.sites = found, model, groups, sites
+        self.plan, self.settings = found.plan, found.plan.settings
+        self.owners = [site for site in sites if site.group in groups]
+        self.images = [
+            record.image
+            for site in sites
+            for record in site.catalogue.records
+            if site in self.owners or record.split != "train"
+        ]
+        self.sample = random.Random(0).sample(self.images, min(len(self.images), _SAMPLED_IMAGES))
+        self.bench = Bench(model, self.sample, cache)
+
+    def add(self) -> None:
+        self._add_features()
+        self._add_training()
+        self._add_updates()
+        if self.settings.kind == "ensemble":
+            self._add_encrypted_inference()
+
+    def _add_features(self) -> None:
+        if (backbone := self.model.backbone) is None:
+            return
+        cached = count_cached(backbone, self.sample, self.sites[0].home.cache)
+        if missing := len(self.images) * (1 - cached / len(self.sample)):
+            self._spend("extracting features", self.bench.extraction().of(len(self.owners), missing))
+            self.found.disk["feature cache"] += missing * (4 * backbone.width + 256)
+
+    def _add_training(self) -> None:
+        settings, training, schedule = self.settings, self.settings.training, Schedule(self.plan)
+        mechanism = schedule.for_round(self.owners[0].member, settings.rounds)
+        loading, prediction = self.bench.loading(), self.bench.prediction()
+        step = self.bench.step(training, mechanism)
+        trains_alone = settings.kind == "joint" and settings.report.baseline
+        alone = self.bench.step(training, None) if trains_alone and mechanism else step
+        # Any worker may serve any site, so each comes to load every site's images.
+        self._spend("reading images", loading * len(self.images) * min(usable_cores(), len(self.sites)))
+        for site in self.owners:
+            rate, held = schedule.sample_rate(site.member), site.member.size
+            gradients = training.exchange == "gradients"
+            steps = settings.rounds * (1 if gradients else training.local_epochs * math.ceil(1 / rate))
+            images = settings.rounds * held * (rate if gradients else training.local_epochs)
+            if site.group in self.plan.training_groups:
+                share = self._chosen(site.group) / len(self.plan.trainers_of(site.group))
+                # Private steps draw a whole batch each, and pad their last pass, which is half full on average.
+                drawn = (
+                    steps * (rate * held + rows_per_pass(self.model.input_shape) / 2) if mechanism else images
+                )
+                self._spend("training", share * step.of(steps, drawn))
+                if self.model.backbone is None and held * math.prod(self.model.input_shape) > MEMORY_BYTES:
+                    self._spend("reading images", share * images * loading)
+            points = min(settings.report.curve_points, settings.rounds)
+            scored = points * len(site.catalogue.split("val")) + len(site.catalogue.split("test"))
+            self._spend("scoring and baselines", prediction.of(points + 1, scored))
+            if trains_alone:
+                self._spend("scoring and baselines", alone.of(steps, images))
+
+    def _add_updates(self) -> None:
+        settings, model, found = self.settings, self.model, self.found
+        gradients, length = settings.training.exchange == "gradients", model.parameter_count
+        if not gradients:
+            length += model.statistic_count * (2 if settings.encryption.enabled else 1)
+        cipher = Cipher(4 * length, 4 * length)
+        if settings.encryption.enabled:
+            cipher = measurement.cipher(length, Width.WIDE if gradients else Width.NARROW)
+        # Beside the sum travels the state that it applies to: weights, velocity and centre.
+        carry = 4 * (2 * length * gradients + model.input_shape[0] * model.settings.centre)
+        update, version, rounds = cipher.upload_bytes + carry, cipher.sum_bytes + carry, settings.rounds
+        for group in set(self.groups) & set(self.plan.training_groups):
+            chosen, sites = self._chosen(group), len(self.plan.sites_of(group))
+            self._spend(
+                "encryption",
+                rounds * (chosen * (cipher.encrypt + cipher.add) + sites * cipher.decrypt),
+                gpu=False,
+            )
+            found.traffic["updates from sites"] += rounds * chosen * update
+            found.traffic["models to sites"] += rounds * sites * version
+            kept = min(rounds, max(settings.ledger.keep_versions, 2))
+            found.disk["run folder"] += kept * version + sites * (update + 4 * len(model.vector()))
+
+    def _add_encrypted_inference(self) -> None:
+        seconds, traffic = self.bench.encrypted_inference()
+        # Each further party receives and sends about what one of the two does.
+        parties = len(self.plan.groups) / 2 if self.settings.ensemble.parties == "all" else 1
+        for group in self.groups:
+            askers = [site for site in self.sites if site.group != group]
+            images = sum(len(site.catalogue) - site.member.size for site in askers)
+            self._spend("encrypted inference", parties * seconds.of(2 * len(askers), images), gpu=False)
+            self.found.traffic["encrypted inference"] += parties * traffic.of(2 * len(askers), images)
+
+    def _chosen(self, group: str) -> int:
+        return self.settings.training.sites_per_round or len(self.plan.trainers_of(group))
+
+    def _spend(self, work: str, seconds: float, *, gpu: bool = True) -> None:
+        """Sites work side by side, in waves, so the last wave may leave cores idle."""
+        sites = len(self.sites)
+        units = (
+            torch.cuda.device_count() if gpu and Hardware.detect().device.type != "cpu" else usable_cores()
+        )
+        at_once = min(sites, units)
+        self.found.seconds[work] += seconds / units * math.ceil(sites / at_once) * at_once / sites
+
+
+def _add_exchanges(found: Estimate) -> None:
+    plan = found.plan
+    exchanges = len(Schedule(plan).rounds) + (5 if plan.settings.kind == "ensemble" else 3)
+    messages = exchanges * len(plan.members)
+    found.seconds["messages and ledger"] = (
+        exchanges * SECONDS_PER_EXCHANGE + messages * CPU_SECONDS_PER_MESSAGE / usable_cores()
+    )
+    found.disk["run folder"] += messages * DISK_PER_MESSAGE + len(plan.members) * DISK_PER_SITE
+
+
+def _epsilon(plan: Plan) -> float | None:
+    """The most at any site. Splits share no patient, so it is the dearer of training and a single release."""
+    schedule, delta = Schedule(plan), plan.settings.privacy.delta
+    if (single := schedule.single_release(clip=1)) is None:
+        return None
+    by_size = {member.size: member for member in plan.members}
+    courses = (
+        [schedule.for_round(member, round_) for round_ in schedule.rounds] for member in by_size.values()
+    )
+    return max(epsilon_of(filter(None, mechanisms), delta) for mechanisms in ([single], *courses))
