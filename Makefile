@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint tools bench
 
 demo: .venv/installed
 	$(BIN)/fedward simulate
@@ -26,4 +26,14 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+# solc, anvil and Slither. Without Node, the tests that need them are skipped.
+tools: $(if $(shell command -v npm),.tools/installed)
+
+.tools/installed: contracts/package.json
+	mkdir -p .tools && cp $< .tools/
+	npm install --prefix .tools --no-package-lock --no-audit --no-fund --silent
+	$(PYTHON) -m venv .tools/slither
+	.tools/slither/bin/pip install --quiet slither-analyzer==0.11.6
 	touch $@

@@ -2,6 +2,7 @@
 
 import math
 
+from clients.budget import Budget
 from clients.home import Home
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.encoding import SIZE_MARGIN
@@ -23,6 +24,8 @@ def check(home: Home, plan: Plan, catalogue: Catalogue) -> Member:
             "Do not approve it: send the site's card again, and compare fingerprints."
         )
     settings.policy.check(plan, member)
+    if plan.rehearsal and not catalogue.generated:
+        raise PolicyError("A rehearsal is not charged, so it may use only generated images.")
     if not member.trains:
         return member
     if not 0 < (held := len(catalogue.split("train"))) <= SIZE_MARGIN * member.size:
@@ -31,7 +34,7 @@ def check(home: Home, plan: Plan, catalogue: Catalogue) -> Member:
             f"or send a new card: a site may hold up to {SIZE_MARGIN} times what it declares."
         )
     limit = settings.policy.max_epsilon_total
-    if limit is not None and (total := total_after(home, plan)) > limit:
+    if limit is not None and not plan.rehearsal and (total := total_after(home, plan)) > limit:
         raise BudgetError(
             f"The study would bring this site to ε = {total:.3g} over all studies, past "
             f"policy.max_epsilon_total = {limit:g}. Ask for a plan with a smaller ε."
@@ -51,6 +54,9 @@ def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
             )
     else:
         catalogue.save(folder / "catalogue.json")
+        if plan.rehearsal:
+            (folder / "budget.sqlite").unlink(missing_ok=True)
+            Budget(folder / "budget.sqlite").create()
     plan.save(folder / "plan.json")
     home.log("approved", study=plan.study_id, plan=plan.digest)
 

@@ -21,6 +21,9 @@ from fedward_core.store import Store, digest_of
 from fedward_core.tuning import COUNT_STEPS
 from fedward_core.versions import RoundTerms, Update
 
+_OUT_OF_RANGE = digest_of(b"")
+"""That refusal tells of the noised result, so it counts as the answer."""
+
 
 def update(site: Site, terms: RoundTerms, state: State) -> bytes:
     """The site's contribution to one round, encrypted."""
@@ -79,7 +82,7 @@ def test_histograms(site: Site, probabilities: list[np.ndarray]) -> np.ndarray:
 def _once(
     site: Site, name: str, split: str, mechanism: Mechanism | None, compute: Callable[[], bytes]
 ) -> bytes:
-    budget, study = site.home.budget, site.plan.study_id
+    budget, study = site.budget, site.plan.study_id
     answers = Store(site.folder / "answers" / split)
     digest = budget.answer_to(study, name)
     if digest is None:
@@ -88,12 +91,12 @@ def _once(
         try:
             digest = budget.bind(study, name, answers.put(compute()))
         except RangeError:
-            budget.bind(
-                study, name, digest_of(b"")
-            )  # This refusal tells of the noised result: it is the answer.
+            budget.bind(study, name, _OUT_OF_RANGE)
             raise
         answers.keep_only({digest})
         site.home.log("released", study=study, release=name, digest=digest, epsilon=site.epsilon)
+    if digest == _OUT_OF_RANGE:
+        raise RangeError(f"The site's answer to {name} was out of range, and is not drawn again.")
     if not answers.path(digest).exists():
         raise StaleError(f"The site has answered {name} and moved on. It never answers twice.")
     return answers.get(digest)

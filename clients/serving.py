@@ -55,5 +55,5 @@ def admit(site: Site, request: Request) -> None:
     if request.model_id != ledger.published_model(site.group):
         raise PolicyError(f"{request.asker} asked for a model that is not this hospital's final one.")
     limit = plan.settings.ensemble.query_budget
-    site.home.budget.charge_queries(plan.study_id, request.asker, request.images, limit=limit)
+    site.budget.charge_queries(plan.study_id, request.asker, request.images, limit=limit)
     site.home.log("answered", study=plan.study_id, asker=request.asker, images=request.images)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flwr.app import Context, Message
 
+from clients.budget import Budget
 from clients.home import Home
 from clients.keyring import Keyring
 from contracts.ledger import Anchor, Deployment, Ledger
@@ -17,6 +18,8 @@ from fedward_core.plan import Plan
 
 HOME_KEY = "home"
 """The key of a real SuperNode's node config that names the site's home."""
+COORDINATOR_KEY = "coordinator"
+"""The key that names, by its address, the coordinator that the node is connected to."""
 
 
 class Site:
@@ -39,13 +42,21 @@ class Site:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        return Catalogue.load(self.folder / "catalogue.json")
+        catalogue = Catalogue.load(self.folder / "catalogue.json")
+        if self.plan.rehearsal and not catalogue.generated:
+            raise PolicyError("A rehearsal is not charged, so it may use only generated images.")
+        return catalogue
+
+    @property
+    def budget(self) -> Budget:
+        """A rehearsal goes through the same accounting, in a budget of its own."""
+        return Budget(self.folder / "budget.sqlite") if self.plan.rehearsal else self.home.budget
 
     @property
     def epsilon(self) -> float | None:
         if not self.plan.settings.privacy.enabled:
             return None
-        return self.home.budget.spent().get(self.plan.study_id, (0.0, 0.0))[0]
+        return self.budget.spent().get(self.plan.study_id, (0.0, 0.0))[0]
 
     @property
     def has_joined(self) -> bool:
@@ -117,4 +128,6 @@ def site_for(message: Message, context: Context) -> Site:
         site = _OPEN[home.folder] = Site(home, home.approved_plan(route.study))
     if (site.plan.digest, site.member.name) != (route.plan, route.site):
         raise PolicyError("The coordinator runs another plan than the one approved here. Get it and read it.")
+    if context.node_config.get(COORDINATOR_KEY) not in (None, site.plan.coordinator.address):
+        raise PolicyError("The coordinator runs a plan that the site approved for another coordinator.")
     return site

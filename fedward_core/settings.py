@@ -227,6 +227,10 @@ class StudySettings(Schema):
             )
         if self.kind == "joint" and (self.ledger.hospital_rpc or self.ensemble.brought):
             raise ValueError("ledger.hospital_rpc and ensemble.brought are for ensembles. Remove them.")
+        if self.ledger.reward_pool and self.ledger.hospital_rpc:
+            raise ValueError(
+                "Rewards follow the training records, which ledger.hospital_rpc hides. Keep one."
+            )
         if self.report.release_baseline and not self.report.baseline:
             raise ValueError("report.release_baseline needs a baseline. Set report.baseline=true.")
         if self.report.release_baseline and self.kind == "joint" and self.privacy.enabled:

@@ -10,6 +10,8 @@ import numpy as np
 MAX_CANDIDATES = 300
 COUNT_STEPS = 1024
 """Counts are published as integers, in steps of 1/1024 of a patient."""
+USEFUL_SHARE = 0.25
+"""A model gets no weight unless, alone, it beats guessing by this share of the best model's margin."""
 
 
 @dataclass(frozen=True)
@@ -18,49 +20,65 @@ class Grid:
 
     candidates: np.ndarray
     """One L1-normalised row each. Equal weights come first, then each model alone."""
-    columns: int
-    """1 to tune accuracy; one per class to tune balanced accuracy."""
+    classes: int
+    balanced: bool
+    """Whether to tune balanced accuracy, for which hits are counted by class."""
     noise_multiplier: float
     """0 when privacy is off."""
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of one site's counts: a row of hits per candidate, then a row of totals."""
-        return len(self.candidates) + 1, self.columns
+        """Of one site's counts: a row of hits per candidate, then the size of each class."""
+        rows = len(self.candidates)
+        return (rows + 1, self.classes) if self.balanced else (rows + self.classes, 1)
 
     @property
     def sensitivity(self) -> float:
-        """A patient whose images weigh 1 in all moves each row by at most 1."""
-        return math.sqrt(self.shape[0])
+        """A patient whose images weigh 1 in all moves each candidate's hits, and the sizes, by at most 1."""
+        return math.sqrt(len(self.candidates) + 1)
 
     def count(self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Count weighted hits. `probabilities` is models x images x classes."""
-        hits = [np.tensordot(row, probabilities, 1).argmax(-1) == labels for row in self.candidates]
-        column = labels if self.columns > 1 else np.zeros_like(labels)
-        return np.array([np.bincount(column, weights * hit, self.columns) for hit in (*hits, 1)])
+        hits = (np.tensordot(row, probabilities, 1).argmax(-1) == labels for row in self.candidates)
+        by_class = np.array([np.bincount(labels, weights * hit, self.classes) for hit in hits])
+        sizes = np.bincount(labels, weights, self.classes)
+        return np.append(by_class if self.balanced else by_class.sum(axis=1), sizes).reshape(self.shape)
 
     def choose(self, counts: Sequence[np.ndarray]) -> tuple[float, ...]:
         """The best candidate for the sites' integer counts. A tie goes to the earliest candidate."""
-        summed = np.array(counts, np.int64).sum(axis=0) / COUNT_STEPS
+        scores, guessing, luck = self._scores(counts)
+        # A model that learnt nothing answers evenly and so changes no vote: hits alone would give it any weight.
+        margins = scores[1 : 1 + self.candidates.shape[1]] - guessing
+        useful = (margins + luck >= USEFUL_SHARE * margins.max()) | (margins == margins.max())
+        allowed = np.flatnonzero(~self.candidates[:, ~useful].any(axis=1))
+        evenest = min(allowed, key=lambda index: self.candidates[index].max())
+        best = allowed[np.argmax(scores[allowed])]
+        return tuple(self.candidates[best if scores[best] - scores[evenest] > luck else evenest].tolist())
+
+    def _scores(self, counts: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
+        """Each candidate's score, that of always naming one class, and the gain that noise alone can fake."""
+        summed = np.array(counts, np.int64).sum(axis=0).ravel() / COUNT_STEPS
+        hits, sizes = summed[: -self.classes].reshape(len(self.candidates), -1), summed[-self.classes :]
         sigma = self.noise_multiplier * self.sensitivity * math.sqrt(len(counts))
-        totals = np.maximum(summed[-1], max(3 * sigma, 1 / COUNT_STEPS))
-        scores = [math.fsum(row / totals) for row in summed[:-1]]
+        totals = np.maximum(sizes if self.balanced else [math.fsum(sizes)], max(3 * sigma, 1 / COUNT_STEPS))
+        guessing = 1.0 if self.balanced else float(sizes.max() / totals[0])
         # The largest of K noisy gains is about √(2 ln K) deviations by chance alone.
-        chance = sigma * math.sqrt(2 * math.fsum(totals**-2.0)) * math.sqrt(2 * math.log(len(scores)))
-        best = int(np.argmax(scores))
-        return tuple(self.candidates[best if scores[best] - scores[0] > chance else 0].tolist())
+        luck = sigma * math.sqrt(2 * math.fsum(totals**-2.0)) * math.sqrt(2 * math.log(len(hits)))
+        return np.array([math.fsum(row / totals) for row in hits]), guessing, luck
 
 
 def candidates_for(models: int, most: int) -> np.ndarray:
-    """Equal weights, each model alone, and the finest even grid on the simplex with at most `most` rows."""
-    required = [(1,) * models, *(tuple(row) for row in np.eye(models, dtype=int).tolist())]
-    chosen = required
+    """Equal weights and each model alone; then, within `most` rows, all but one, and an even grid."""
+    alone = np.eye(models, dtype=int)
+    chosen = [(1,) * models, *map(tuple, alone)]
+    if len(base := list(dict.fromkeys([*chosen, *map(tuple, 1 - alone)]))) <= most:
+        chosen = base
     for steps in range(2, 11):
         if math.comb(steps + models - 1, models - 1) > most:
             break
         picks = itertools.combinations_with_replacement(range(models), steps)
         shares = (np.bincount(pick, minlength=models) for pick in picks)
-        finer = list(dict.fromkeys([*required, *(tuple(row // np.gcd.reduce(row)) for row in shares)]))
+        finer = list(dict.fromkeys([*base, *(tuple(row // np.gcd.reduce(row)) for row in shares)]))
         if len(finer) <= most:
             chosen = finer
     grid = np.array(chosen, dtype=np.float64)

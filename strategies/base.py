@@ -9,7 +9,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedward_core import messages, metrics
-from fedward_core.dp.schedule import STATISTICS_ROUND, Schedule
+from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import StaleError, StudyError
 from fedward_core.messages import Evaluate
 from fedward_core.summary import FEDERATED, Released
@@ -121,11 +121,7 @@ class StudyStrategy(Strategy):
             replies = exchange.run(self.configure_train(round_, ArrayRecord(), ConfigRecord(), grid))
             version, _ = self.aggregate_train(round_, replies)
         if behind := self._behind(round_):
-            if (
-                round_ == STATISTICS_ROUND
-                or StaleError.code not in exchange.failures.values()
-                or not behind[0].latest
-            ):
+            if StaleError.code not in exchange.failures.values():
                 raise StudyError(
                     f"Round {round_} cannot be made. {behind[0].shortfall()}{exchange.explain()}"
                 )
@@ -137,6 +133,8 @@ class StudyStrategy(Strategy):
     def _close(self, grid: Grid) -> None:
         """The closing exchange, in which the sites attest the last round and keep the model."""
         exchange, study = Exchange(self.study, grid, "close"), self.study
+        if untrained := self._behind(1):
+            raise StudyError(f'Every round of "{untrained[0].group}" was skipped. Issue a new plan.')
         for attempt in range(ATTEMPTS):
             membership.wait_before_retry(study, grid, attempt)
             membership.join(study, grid)

@@ -39,7 +39,7 @@ class Exchange:
                 waiting |= dict.fromkeys(self.grid.push_messages([message]), site)
                 self.failures[site] = SILENT
         while waiting and time.monotonic() - started < self.study.plan.settings.training.deadline:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(min(0.5, _POLL_SECONDS + (time.monotonic() - started) / 20))  # Each poll costs CPU.
             for message in self.grid.pull_messages(list(waiting)):
                 site, reply = waiting.pop(message.metadata.reply_to_message_id), messages.reply_in(message)
                 if reply is None or reply.refusal or reply.site != site:

@@ -113,6 +113,8 @@ class HospitalFedAvg(StudyStrategy):
                 f'"{self.group}" has updates from {sites} sites at {hospitals} hospitals; the plan demands '
                 f"{plan.settings.training.min_sites} and {plan.min_hospitals}."
             )
+        if len(self.study.ledger.removed(self.group)) != self._terms.key_epoch:
+            return f'A site left "{self.group}" during the round, and it holds the round\'s key.'
         if self.latest and not self.is_final():
             return f'Too few sites of "{self.group}" attested round {self.latest.round} for it to be final.'
         return None

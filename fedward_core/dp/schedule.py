@@ -78,16 +78,16 @@ class Schedule:
     def grid(self) -> Grid:
         """As many candidates as keep the noise on a score near two points."""
         settings = self.plan.settings
-        columns = len(settings.classes) if settings.ensemble.metric == "balanced_accuracy" else 1
+        classes, balanced = len(settings.classes), settings.ensemble.metric == "balanced_accuracy"
+        columns = classes if balanced else 1
         release, most = self.single_release(clip=1.0), MAX_CANDIDATES
         if release is not None:
             sizes = [member.size for member in self.plan.founders if member.trains]
             patients = 0.15 * sum(sizes)  # Validation sizes are not declared; this guess only sizes the grid.
             affordable = (0.02 * patients / release.noise_multiplier) ** 2 / (len(sizes) * columns)
             most = min(most, int(affordable))
-        return Grid(
-            candidates_for(len(self.plan.groups), most), columns, release.noise_multiplier if release else 0
-        )
+        candidates = candidates_for(len(self.plan.groups), most)
+        return Grid(candidates, classes, balanced, release.noise_multiplier if release else 0)
 
     def founding_sizes(self, group: str | None) -> list[int]:
         """Amendments do not change what is derived from these."""

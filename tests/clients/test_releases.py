@@ -143,7 +143,7 @@ def test_refusal_that_depends_on_the_noise_is_not_drawn_again(tmp_path, monkeypa
         patch.setattr(randomness, "gaussian", lambda count: np.full(count, 1e9))
         with pytest.raises(RangeError):
             releases.update(site, terms_of(site, 1), start_of(site))
-    with pytest.raises(StaleError):
+    with pytest.raises(RangeError, match="not drawn again"):
         releases.update(site, terms_of(site, 1), start_of(site))
 
 

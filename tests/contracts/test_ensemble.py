@@ -3,7 +3,7 @@ import pytest
 
 from contracts.history import Weights
 from contracts.ledger import Ledger
-from fedward_core.errors import LedgerError, PlanError, UnreachableError
+from fedward_core.errors import LedgerError, UnreachableError
 from tests.support.ledger import Study, digest
 
 SITES = {"a1": 10, "a2": 10, "a3": 10, "b1": 20, "c1": 30}
@@ -113,16 +113,6 @@ def test_the_consortiums_membership_holds_on_a_hospitals_chain(rpc, own_chain):
         study[site].vote_add("a3")
     study["a3"].register()
     study.train(2, ["a3"], "a")
-
-
-def test_rewards_with_a_hospitals_own_chain_are_refused(embedded_rpc):
-    with pytest.raises(PlanError, match="reward_pool"):
-        Study(
-            embedded_rpc,
-            SITES,
-            kind="ensemble",
-            ledger={"hospital_rpc": {"a": embedded_rpc}, "reward_pool": 1},
-        )
 
 
 def test_a_site_that_leaves_no_longer_vouches(rpc):

@@ -48,6 +48,11 @@ def test_noiseless_baseline_is_never_released_under_a_privacy_claim():
         settings_from(["study=joint", "report.release_baseline=true"])
 
 
+def test_rewards_need_the_training_records_on_the_consortiums_chain():
+    with pytest.raises(PlanError, match="Rewards follow"):
+        settings_from(["ledger.reward_pool=1", "ledger.hospital_rpc.a='http://127.0.0.1:1'"])
+
+
 def test_paths_are_taken_as_typed(tmp_path):
     path = f"{tmp_path}/Études (2026), v=2/labels [final].csv"
     assert settings_from([f"data.path={path}"]).data.path == path

@@ -117,7 +117,7 @@ def leaks(run, grid, trained):
     secrets += [("key", site.identity.signing_key), ("key", site.identity.sealing_key)]
     if site.plan.settings.encryption.enabled:
         secrets += [("key", site.keyring[0].carry_key), ("key", site.keyring[0].bfv_bytes[-48:])]
-    secrets += [("labels", site.catalogue.labels[:24].astype(kind).tobytes()) for kind in ("i8", "u1")]
+    secrets += [("labels", site.catalogue.labels.astype(kind).tobytes()) for kind in ("i8", "u1")]
     secrets += [("image", site.catalogue.images[0].encode())]
     return {
         kind
