@@ -92,7 +92,7 @@ def _taps(body: Any, settings: ModelSettings) -> list[int]:
     asked = settings.feature_blocks
     if type(body).__name__ != "VisionTransformer" or body.cls_token is None or body.attn_pool is not None:
         if asked != (-1,):
-            raise ModelError(f'"{settings.name}" is not a ViT with a class token. Remove its feature_blocks.')
+            raise ModelError(f'"{settings.name}" is not a ViT with a class token. Set feature_blocks=[-1].')
         return []
     depth = len(body.blocks)
     taps = sorted({block % depth for block in asked if -depth <= block < depth})

@@ -62,7 +62,7 @@ FLOAT32_CPU = Hardware(torch.device("cpu"), torch.float32)
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands each freed tensor back to the kernel, and faulting it in again takes a fifth of a step."""
+    """glibc hands each freed tensor back to the kernel, and faulting it in again slows every step."""
     if platform.libc_ver()[0] == "glibc":
         m_trim_threshold, m_mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt

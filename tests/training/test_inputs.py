@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -95,6 +98,23 @@ def test_damaged_shard_is_extracted_again(damage, images, tmp_path):
     content[-1000] ^= 0x40
     shard.write_bytes(content[: {"emptied": 0, "cut": 5000, "flipped": None}[damage]])
     assert np.array_equal(everything(Inputs(model, images, tmp_path / "cache")), first)
+
+
+def test_processes_fill_one_cache_at_once(images, tmp_path, decoded):
+    script = """
+import pathlib, sys
+from fedward_core.training import feature_cache
+from tests.support.examples import Inputs, model_of
+feature_cache.SHARD_IMAGES = 1
+Inputs(model_of("lenet", train="head"), sys.argv[2:], pathlib.Path(sys.argv[1]))
+"""
+    command = [sys.executable, "-c", script, tmp_path / "shared"]
+    writers = [subprocess.Popen([*command, *own]) for own in (images[:15], images[5:][::-1])]
+    assert [writer.wait(300) for writer in writers] == [0, 0]
+    model = model_of("lenet", train="head")
+    shared = everything(Inputs(model, images, tmp_path / "shared"))
+    assert decoded == []
+    assert np.allclose(shared, everything(Inputs(model, images, tmp_path / "own")), atol=0.01)
 
 
 def test_cache_is_for_its_owner_alone(images, tmp_path):
