@@ -28,7 +28,7 @@ def run_simulation(settings: SimulationSettings, *, quiet: bool = False) -> Run:
         listener(Event(kind="note", text=_headline(plan, run)))
         try:
             with services.running(run):
-                last = link.run(run, listener, flower.simulation_flags(len(plan.members), _gpus()))
+                last = link.run(run, listener, flower.simulation_flags(len(plan.members)))
         except BaseException as error:
             outcome.record_interruption(run, str(error) or "The study was interrupted.")
             raise
@@ -48,9 +48,3 @@ def _headline(plan: Plan, run: Path) -> str:
         f'Study "{settings.name}": {settings.kind}, {len(plan.hospitals)} hospitals, {len(plan.members)} sites, '
         f"{sum(member.size for member in plan.members):,} training images, in {run}"
     )
-
-
-def _gpus() -> int:
-    import torch
-
-    return torch.cuda.device_count()

@@ -81,7 +81,7 @@ class ModelSettings(Schema):
     views: Literal[1, 2, 4] = 1
     """With `train: head`, how many flips of each image the features are averaged over."""
     centre: bool = False
-    """With `train: head`, subtract the study's private mean from the features. Joint studies only."""
+    """Subtract the study's private mean from the features. Only for a joint study's linear head."""
 
 
 class TrainingSettings(Schema):
@@ -239,9 +239,10 @@ class StudySettings(Schema):
                 "Set report.release_baseline=false; each site still sees its own."
             )
         for model in (self.model, *self.ensemble.models):
-            if model.centre and (model.train != "head" or self.kind != "joint" or self.privacy.site_level):
+            fits = (model.train, model.head, self.kind) == ("head", "linear", "joint")
+            if model.centre and (not fits or self.privacy.site_level):
                 raise ValueError(
-                    "model.centre needs model.train=head in a joint study without privacy.site_level. "
+                    "model.centre needs a linear head on frozen features, in a joint study without privacy.site_level. "
                     "Set model.centre=false."
                 )
         return self

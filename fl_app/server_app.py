@@ -3,7 +3,6 @@
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -11,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedward_core.events import EventLog
 from fedward_core.plan import Plan
 from fedward_core.progress import Progress
-from sim.flower import CONDUCT_KEY
+from sim.flower import conducted_folder
 from strategies.conduct import conduct
 
 app = ServerApp()
@@ -19,12 +18,11 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    overrides = shlex.split(str(context.run_config["overrides"]))
-    if len(overrides) == 1 and overrides[0].startswith(f"{CONDUCT_KEY}="):
-        folder = Path(overrides[0].partition("=")[2])
+    overrides = str(context.run_config["overrides"])
+    if folder := conducted_folder(overrides):
         conduct(grid, folder, EventLog(folder))
     else:
-        simulate(grid, overrides)
+        simulate(grid, shlex.split(overrides))
 
 
 def simulate(grid: Grid, overrides: list[str]) -> None:

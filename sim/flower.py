@@ -51,18 +51,24 @@ class SuperLink:
         return self.scratch / "flower.log"
 
     def run(
-        self, folder: Path, listener: Callable[[Event], None], flags: Sequence[str] = (), *, seen: int = 0
+        self,
+        folder: Path,
+        listener: Callable[[Event], None],
+        flags: Sequence[str] = (),
+        *,
+        seen: int = 0,
+        app: str = APP,
     ) -> Event:
         """`flwr run` the study in `folder`. Returns its last event; `seen` earlier ones are not passed on."""
         wait_for_port(self.port, self.process, self.log)
-        app = self.scratch / "fedward"
-        app.mkdir(exist_ok=True)
-        (app / "pyproject.toml").write_text(APP)
+        project = self.scratch / "fedward"
+        project.mkdir(exist_ok=True)
+        (project / "pyproject.toml").write_text(app)
         config = self.scratch / "run.toml"
         config.write_text(
             f"overrides = {json.dumps(shlex.quote(f'{CONDUCT_KEY}={folder}'), ensure_ascii=False)}"
         )
-        command = [program("flwr"), "run", str(app), "--stream", "--run-config", str(config), *flags]
+        command = [program("flwr"), "run", str(project), "--stream", "--run-config", str(config), *flags]
         try:
             with kept(command, log=self.log, env=self.env) as stream:
                 while True:
@@ -104,9 +110,17 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def simulation_flags(sites: int, gpus: int) -> list[str]:
+def conducted_folder(overrides: str) -> Path | None:
+    """The folder in a run's `overrides`, if `SuperLink.run` wrote them."""
+    key, _, folder = next(iter(shlex.split(overrides)), "").partition("=")
+    return Path(folder) if key == CONDUCT_KEY else None
+
+
+def simulation_flags(sites: int) -> list[str]:
     """A virtual node per site. The nodes that run at once share the cores and the GPUs evenly."""
-    cores = usable_cores()
+    import torch
+
+    cores, gpus = usable_cores(), torch.cuda.device_count()
     at_once = min(sites, cores)
     share = 1 / -(-at_once // gpus) if gpus else 0.0
     return [

@@ -11,7 +11,7 @@ from fedward_core.tuning import MAX_CANDIDATES, Grid, candidates_for
 
 STATISTICS_ROUND = 0
 """Before training, the sites sum their class counts and, if the head is centred, their features."""
-STATISTICS_SHARE = 0.02
+STATISTICS_SHARE = 0.04
 """That round's share of the training patients' budget, in units of 1/σ², which add up."""
 
 

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from fedward_core.models.seeding import initialise
 from fedward_core.settings import ModelSettings
 
+BIAS_INPUT = 0.1
+"""A centred head's bias is a weight on this constant. On the usual 1, it would take half of each clipped gradient."""
+
 
 def unit_length(features: Tensor) -> Tensor:
     return nn.functional.normalize(features, dim=1)
@@ -23,14 +26,14 @@ class Centre(nn.Module):
         self.register_buffer("centre", torch.zeros(width))
 
     def forward(self, features: Tensor) -> Tensor:
-        return unit_length(features - self.centre)
+        return nn.functional.pad(unit_length(features - self.centre), (0, 1), value=BIAS_INPUT)
 
 
 def build_head(settings: ModelSettings, width: int, classes: int, generator: torch.Generator) -> nn.Module:
     frozen = settings.train == "head"
     if settings.head == "fedvitbloc":
         return _fedvitbloc(width, classes, generator, input_scale=math.sqrt(width) if frozen else 1.0)
-    head = nn.Linear(width, classes)
+    head = nn.Linear(width + 1, classes, bias=False) if settings.centre else nn.Linear(width, classes)
     # A zero head would pass no gradient to the layers under it.
     initialise(head, generator, gain=0.0 if frozen else 0.5)
     return head

@@ -110,7 +110,9 @@ def test_head_on_frozen_features_starts_at_zero_and_centres_them():
     features = awaken(model).backbone(images(28, 5))
     model.set_centre(features.mean(0).numpy())
     centred = features - features.mean(0)
-    expected = model.private.head(centred / centred.norm(dim=1, keepdim=True))
+    expected = model.private.head(
+        torch.cat([centred / centred.norm(dim=1, keepdim=True), torch.full((len(centred), 1), 0.1)], dim=1)
+    )
     assert torch.allclose(model(images(28, 5)), expected, atol=1e-6)
     with pytest.raises(ModelError, match=r"model\.centre"):
         model_of("lenet", train="head").set_centre(np.zeros(128))
