@@ -50,15 +50,25 @@ class Plan(Schema):
     founders: tuple[Member, ...]
     added: tuple[Member, ...] = ()
     """Members that amendments brought in. A quorum of hospitals admits each on the ledger."""
+    rehearsal: bool = False
+    """Sites use generated images, and nothing is charged to their budgets."""
 
     @classmethod
-    def issue(cls, settings: StudySettings, coordinator: Identity, founders: Sequence[Member]) -> Self:
+    def issue(
+        cls,
+        settings: StudySettings,
+        coordinator: Identity,
+        founders: Sequence[Member],
+        *,
+        rehearsal: bool = False,
+    ) -> Self:
         party = Party(address=coordinator.address, public_key=coordinator.public_key)
         values = {
             "salt": secrets.token_hex(32),
             "settings": settings,
             "coordinator": party,
             "founders": founders,
+            "rehearsal": rehearsal,
         }
         return cls.parse(values, source="The plan")
 
@@ -145,6 +155,10 @@ class Plan(Schema):
         settings, training = self.settings, self.settings.training
         if len(set(settings.classes)) < max(2, len(settings.classes)):
             raise ValueError(f"classes must be two or more different names, not {list(settings.classes)}.")
+        if self.rehearsal and (settings.start_from or settings.ensemble.brought):
+            raise ValueError(
+                "A rehearsal uses no model of real patients. Remove start_from and ensemble.brought."
+            )
         if len(self.members) > MAX_SITES:
             raise ValueError(f"{len(self.members)} sites is more than the limit of {MAX_SITES}.")
         for key in ("name", "address", "public_key"):

@@ -1,0 +1,142 @@
+"""`fedward coordinator ...`: set up a consortium, issue its plans and run its services."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedward.commands import Commands, command, family
+from fedward_core.text import printable
+
+if TYPE_CHECKING:
+    from fedward.deployment.coordinator_home import CoordinatorHome
+    from fedward_core.plan import Plan
+
+
+def add_commands(commands: Commands) -> None:
+    words = family(commands, "coordinator", "Run a consortium of hospitals on separate machines.")
+
+    def add(run: Callable[[Namespace], int | None]) -> ArgumentParser:
+        parser = command(words, run.__name__, run)
+        parser.add_argument("folder", type=Path, metavar="FOLDER", help="the coordinator's folder")
+        return parser
+
+    for run in (init, renew):
+        add(run).add_argument("address", metavar="HOST:PORT", help="where the sites will find the gateway")
+    add(admit).add_argument("cards", nargs="+", type=Path, metavar="CARD")
+    add(dismiss).add_argument("site", metavar="SITE")
+
+    parser = add(issue)
+    parser.add_argument("study", metavar="STUDY", help="a new name; its run folder is FOLDER/studies/STUDY")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="as for `fedward simulate`, with classes=[A,B,...]"
+    )
+    parser.add_argument(
+        "--site", action="append", default=[], help="a member (repeat it); by default every admitted site"
+    )
+    parser.add_argument("--rehearsal", action="store_true", help="on generated images; it spends nothing")
+
+    parser = add(amend)
+    parser.add_argument("study", metavar="STUDY")
+    parser.add_argument("sites", nargs="+", metavar="SITE")
+    add(proceed).add_argument("study", metavar="STUDY")
+    add(start).add_argument(
+        "--listen", metavar="HOST:PORT", help="such as 0.0.0.0:8443; by default only this machine can connect"
+    )
+    add(status)
+
+
+def init(arguments: Namespace) -> None:
+    """Make the coordinator's keys and certificate, and the public consortium.json for the sites."""
+    from fedward.deployment.cards import Endpoint
+    from fedward.deployment.coordinator_home import CoordinatorHome
+
+    _show_consortium(CoordinatorHome.create(arguments.folder, Endpoint.from_text(arguments.address)))
+
+
+def renew(arguments: Namespace) -> None:
+    """Make a new certificate, for the same or a new address. Every site must then join again."""
+    from fedward.deployment.cards import Endpoint
+
+    (home := _home(arguments)).certify(Endpoint.from_text(arguments.address))
+    _show_consortium(home)
+
+
+def admit(arguments: Namespace) -> None:
+    """Let sites through the gateway, by their cards. Confirm each fingerprint with its site."""
+    from fedward.deployment.cards import SiteCard, fingerprint_of
+
+    home = _home(arguments)
+    for card in [SiteCard.load(path) for path in arguments.cards]:
+        home.admit(card)
+        home.log("admitted", site=card.party.name, address=card.party.address)
+        print(printable(f"Admitted {card.party.name}, {card.party.hospital}: {fingerprint_of(card.party)}"))
+
+
+def dismiss(arguments: Namespace) -> None:
+    """Shut a site out of the gateway, as when its key is stolen. Only the hospitals can revoke a member."""
+    (home := _home(arguments)).dismiss(arguments.site)
+    home.log("dismissed", site=arguments.site)
+
+
+def issue(arguments: Namespace) -> None:
+    """Write a study's plan. The study starts once every member has approved it."""
+    from fedward.deployment import plans
+
+    home = _home(arguments)
+    plan = plans.issue(
+        home, arguments.study, arguments.overrides, arguments.site, rehearsal=arguments.rehearsal
+    )
+    _show_plan(home, arguments.study, plan)
+
+
+def amend(arguments: Namespace) -> None:
+    """Add admitted sites to a study. It pauses until every member has approved the amended plan."""
+    from fedward.deployment import plans
+
+    home = _home(arguments)
+    _show_plan(home, arguments.study, plans.amend(home, arguments.study, arguments.sites))
+
+
+def proceed(arguments: Namespace) -> None:
+    """Resume a failed study, or start one without waiting for every approval. Late sites catch up."""
+    from fedward.deployment import plans
+
+    plans.go_ahead(_home(arguments).issued(arguments.study))
+
+
+def start(arguments: Namespace) -> None:
+    """Run the gateway, SuperLink, chain and dealer, and conduct each study in turn, until stopped."""
+    from fedward.deployment.cards import Endpoint
+    from fedward.deployment.coordinator import Coordinator
+
+    home = _home(arguments)
+    Coordinator(home).serve(
+        Endpoint.from_text(arguments.listen or f"127.0.0.1:{home.consortium.gateway.port}")
+    )
+
+
+def status(arguments: Namespace) -> None:
+    """Show which sites are online and where each study stands."""
+    from fedward.deployment.status import print_coordinator
+
+    print_coordinator(_home(arguments))
+
+
+def _home(arguments: Namespace) -> "CoordinatorHome":
+    from fedward.deployment.coordinator_home import CoordinatorHome
+
+    return CoordinatorHome.open(arguments.folder)
+
+
+def _show_consortium(home: "CoordinatorHome") -> None:
+    from fedward.deployment.cards import fingerprint_of
+
+    print(f"Send {home.consortium_file} to every site.\nFingerprint: {fingerprint_of(home.consortium.party)}")
+
+
+def _show_plan(home: "CoordinatorHome", study: str, plan: "Plan") -> None:
+    from fedward.deployment.cards import spelled
+
+    print(f"Send {home.run_folder(study) / 'plan.json'} to every member.")
+    print(f"Plan fingerprint: {spelled(plan.digest)}")

@@ -1,0 +1,1 @@
+"""Hospitals on separate machines: provisioning, the coordinator's gateway and the site's resident process."""

@@ -1,0 +1,141 @@
+"""`fedward coordinator start`: keep the services up, and conduct each issued study in turn."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NoReturn
+
+from fedward.deployment import lifetime, plans, transport
+from fedward.deployment.cards import Endpoint
+from fedward.deployment.coordinator_home import CoordinatorHome
+from fedward.deployment.fleet import Fleet
+from fedward.deployment.gateway import FLEET, Gateway
+from fedward.deployment.presence import CHAIN, DEALER, Presence
+from fedward.deployment.standings import Standings
+from fedward.run import Run
+from fedward_core.errors import FedwardError, StudyError
+from fedward_core.events import Event, EventLog
+from fedward_core.plan import Plan
+from fedward_core.processes import free_port, kept, wait_for_port
+from fedward_core.progress import Progress
+from fedward_core.text import printable
+from sim.flower import SuperLink, superlink
+from strategies.wiring import Wiring
+
+STANDINGS_SECONDS = 5.0
+_PRESENCE_SECONDS = 10.0
+_TICK_SECONDS = 0.5
+_RETRY_SECONDS = 2.0
+
+
+class Coordinator:
+    def __init__(self, home: CoordinatorHome) -> None:
+        self._home, self._ports = home, {CHAIN: free_port(), DEALER: free_port()}
+        self._chain = f"http://127.0.0.1:{self._ports[CHAIN]}"
+        self._standings = Standings(home, self._chain)
+        self._gateway = Gateway(home, self._ports, self._may_use)
+        self._services = ExitStack()
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._conducting: Path | None = None
+        self._saved: tuple[object, float] = None, 0.0
+
+    def serve(self, listen: Endpoint) -> NoReturn:
+        with lifetime.running_in(self._home.folder), transport.background_loop() as loop, self._services:
+            loop.call(self._gateway.listen(listen))
+            self._say(
+                "started", f"The gateway listens on {listen}. Sites call {self._home.consortium.gateway}."
+            )
+            with (
+                lifetime.repeating(self._keep_services_up, _TICK_SECONDS),
+                lifetime.repeating(self._save_presence, _TICK_SECONDS),
+                lifetime.repeating(self._standings.refresh, STANDINGS_SECONDS),
+            ):
+                while True:
+                    try:
+                        self._conduct_all(loop)
+                    except (FedwardError, OSError) as error:
+                        self._say("interrupted", f"{error} The SuperLink starts again.")
+                    time.sleep(_RETRY_SECONDS)
+
+    def _conduct_all(self, loop: transport.Loop) -> NoReturn:
+        """Until a study is cut short. A new SuperLink then leaves nothing of the old attempt behind."""
+        with superlink(["--insecure"]) as link:
+            wait_for_port(link.port, link.process, link.log)
+            self._gateway.fleet = fleet = Fleet(link.port)
+            try:
+                while link.process.poll() is None:
+                    if run := next(filter(self._is_ready, self._home.runs()), None):
+                        self._conduct(run, link, fleet, loop)
+                    time.sleep(_TICK_SECONDS)
+                raise StudyError("The SuperLink stopped.")
+            finally:
+                self._gateway.fleet = None
+                loop.call(fleet.close())
+
+    def _is_ready(self, run: Path) -> bool:
+        if plans.ending_of(run):
+            return False
+        plan, presence = Plan.load(run / "plan.json"), self._presence()
+        members = set(plan.public_keys) - self._standings.removed.get(run, set())
+        return plans.may_go_ahead(run, plan) or all(presence.approves(site, plan.digest) for site in members)
+
+    def _conduct(self, run: Path, link: SuperLink, fleet: Fleet, loop: transport.Loop) -> None:
+        plan = Plan.load(run / "plan.json")
+        nodes = {site: loop.call(fleet.node_of(site)) for site in plan.public_keys}
+        rpc = plan.settings.ledger.rpc or self._chain
+        Wiring(rpc=rpc, identity=str(self._home.identity_file), nodes=nodes).save(run)
+        progress = Progress(plan)
+
+        def follow(event: Event) -> None:
+            progress(event)
+            if event.kind == "note" and Plan.load(run / "plan.json").digest != plan.digest:
+                raise StudyError(f'"{run.name}" was amended, and pauses until its members approve.')
+
+        self._say("conducting", f'Conducting "{run.name}".', study=plan.study_id)
+        self._conducting, fleet.conducting = run, True
+        try:
+            last = link.run(run, follow, seen=len(EventLog(run).read()))
+        finally:
+            self._conducting, fleet.conducting = None, False
+        if (run / "summary.json").exists():
+            Run(run).report()
+        self._say(last.kind, f'"{run.name}" {last.kind}. {last.text}', study=plan.study_id)
+
+    def _may_use(self, site: str, service: str) -> bool:
+        """A site that has left keeps the chain, where it claims what it earned."""
+        if service == FLEET:
+            return site not in self._standings.removed.get(self._conducting or Path(), ())
+        return service == CHAIN or self._standings.in_an_ensemble(site)
+
+    def _keep_services_up(self) -> None:
+        self._keep_up(CHAIN, ["contracts.embedded", self._home.folder / "chain"])
+        if any(map(self._standings.in_an_ensemble, self._home.cards)):
+            self._keep_up(DEALER, ["fedward.deployment.dealer", self._home.folder])
+
+    def _keep_up(self, service: str, module: Sequence[str | Path]) -> None:
+        process = self._processes.get(service)
+        if process is None or process.poll() is not None:
+            if process:
+                self._say("restarted", f"The {service} stopped, and starts again. See {service}.log.")
+            command = [sys.executable, "-P", "-m", *module, str(self._ports[service])]
+            self._processes[service] = self._services.enter_context(
+                kept(command, log=self._home.folder / f"{service}.log")
+            )
+
+    def _presence(self) -> Presence:
+        conducting = self._conducting
+        return Presence(sites=dict(self._gateway.sightings), conducting=conducting and conducting.name)
+
+    def _save_presence(self) -> None:
+        presence = self._presence()
+        news = presence.conducting, {site: seen.greeting for site, seen in presence.sites.items()}
+        if news != self._saved[0] or time.monotonic() - self._saved[1] > _PRESENCE_SECONDS:
+            presence.save(self._home.folder)
+            self._saved = news, time.monotonic()
+
+    def _say(self, event: str, text: str, **details: object) -> None:
+        self._home.log(event, text=text, **details)
+        print(printable(text), flush=True)

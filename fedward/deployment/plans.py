@@ -1,0 +1,84 @@
+"""Issuing and amending plans at the coordinator, and where each study stands."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from clients.home import Home
+from fedward.deployment.coordinator_home import CoordinatorHome
+from fedward_core.errors import PlanError, StudyError
+from fedward_core.events import EventLog
+from fedward_core.files import write_atomically
+from fedward_core.plan import Member, Plan
+from sim.isolation import absolute
+
+REHEARSAL_IMAGES = 200
+_SIMULATION_ONLY = ("data", "partition", "out", "continue_from")
+_GO_AHEAD = "go-ahead"
+
+
+def issue(
+    home: CoordinatorHome, study: str, overrides: Sequence[str], sites: Sequence[str], *, rehearsal: bool
+) -> Plan:
+    """A plan for `sites`, or for every admitted site. It is refused now if it cannot be carried out."""
+    from fedward_core.feasibility import check_plan
+    from fl_app.config import settings_from
+
+    if ((run := home.run_folder(study)) / "plan.json").exists():
+        raise StudyError(
+            f'"{study}" is issued already, and a plan is never overwritten. Choose another name.'
+        )
+    for word in overrides:
+        if word.partition("=")[0].partition(".")[0] in _SIMULATION_ONLY:
+            raise PlanError(
+                f"{word} is for simulations: each site names its own data in site.yaml. Remove it."
+            )
+    given = settings_from([f"name={study}", *overrides])
+    members = [home.card(site).party for site in sites or home.cards]
+    if not any(member.trains for member in members):
+        raise PlanError("The study has no site that trains. See `fedward coordinator admit`.")
+    settings = given.study()
+    if rehearsal:
+        settings = given.study(ledger=settings.ledger.model_copy(update={"reward_pool": 0}))
+        members = [_for_rehearsal(member, settings.ledger.min_size) for member in members]
+    plan = Plan.issue(settings, home.identity, members, rehearsal=rehearsal)
+    weights = Home(home.folder)  # They are kept as at a site.
+    for file in given.weights_file:
+        weights.add_weights(Path(absolute(file)))
+    check_plan(plan, weights.weights)
+    plan.save(run / "plan.json")
+    return plan
+
+
+def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
+    """Add admitted sites. The study pauses until its members have approved the new plan."""
+    plan = Plan.load((run := home.issued(study)) / "plan.json")
+    added = [home.card(site).party for site in sites]
+    if plan.rehearsal:
+        added = [_for_rehearsal(member, plan.settings.ledger.min_size) for member in added]
+    amended = Plan.parse(plan.model_dump() | {"added": [*plan.added, *added]}, source="The amendment")
+    amended.save(run / "plan.json")
+    EventLog(run).note(f"The plan was amended to add {', '.join(sites)}.")
+    return amended
+
+
+def go_ahead(run: Path) -> None:
+    """Have the study conducted with whoever is there, even if it failed or lacks some approvals."""
+    write_atomically(run / _GO_AHEAD, Plan.load(run / "plan.json").digest)
+    EventLog(run).note("The operator told the study to proceed.")
+
+
+def may_go_ahead(run: Path, plan: Plan) -> bool:
+    return (run / _GO_AHEAD).exists() and (run / _GO_AHEAD).read_text() == plan.digest
+
+
+def ending_of(run: Path) -> Literal["completed", "failed"] | None:
+    """None while there is more to do. Any event after an ending opens the study again."""
+    for event in EventLog(run).read(-1):
+        if event.kind in ("completed", "failed"):
+            return event.kind
+    return None
+
+
+def _for_rehearsal(member: Member, min_size: int) -> Member:
+    return member.model_copy(update={"size": max(REHEARSAL_IMAGES, min_size)})

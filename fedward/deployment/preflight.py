@@ -1,0 +1,121 @@
+"""`fedward site check`: everything that could stop a study at this site, each with its remedy."""
+
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+from clients import approval
+from clients.home import Home
+from clients.results import Outcome
+from fedward.deployment import certificates, site_setup
+from fedward.deployment.approval_page import spent_in_all
+from fedward.deployment.presence import VERSION, Greeting
+from fedward.deployment.uplink import uplink
+from fedward_core.data.catalogue import Catalogue
+from fedward_core.errors import BudgetError, FedwardError, StudyError
+from fedward_core.plan import Plan
+
+MIN_FREE_BYTES = 2**30
+MIN_VALIDITY = timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    ok: bool
+    text: str
+
+
+def check_site(home: Home) -> Iterator[Finding]:
+    """Every check runs, whatever the others found."""
+    checks = {topic: partial(check, home) for topic, check in _CHECKS.items()}
+    for study in home.studies():
+        if Outcome.load(home.study_folder(study)) is None:
+            checks[f"study {study[:12]}"] = partial(_study, home, study)
+    for topic, check in checks.items():
+        try:
+            yield Finding(topic, True, check())
+        except (FedwardError, OSError) as error:
+            yield Finding(topic, False, str(error))
+
+
+def check_plan_here(home: Home, plan: Plan, catalogue: Catalogue) -> None:
+    """The policy comes first, as building a model may download its weights."""
+    from clients.local_data import earlier_model
+    from clients.site import Site
+    from fedward_core.feasibility import check_plan
+
+    member = approval.check(home, plan, catalogue)
+    check_plan(plan, home.weights)
+    if plan.group_of(member):
+        earlier_model(Site(home, plan))
+
+
+def _secrets(home: Home) -> str:
+    for path in (home.folder, home.folder / "identity.json", home.folder / certificates.KEY_FILE):
+        if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            raise StudyError(f"Other users have access to {path}. Run chmod go-rwx on it.")
+    return "Only their owner can read them."
+
+
+def _disk(home: Home) -> str:
+    if (free := shutil.disk_usage(home.folder).free) < MIN_FREE_BYTES:
+        raise StudyError(f"{home.folder} has {free / 2**20:,.0f} MiB free. Make it 1 GiB or more.")
+    return f"{free / 2**30:,.0f} GiB free."
+
+
+def _data(home: Home) -> str:
+    plans = map(home.approved_plan, home.studies())
+    training = [plan.member(home.settings.name).trains and not plan.rehearsal for plan in plans]
+    if training and not any(training) and not site_setup.names_data(home):
+        return "None is named, and no approved study needs any."
+    catalogue = site_setup.own_catalogue(home)
+    return f"{len(catalogue):,} images of {', '.join(catalogue.classes)}."
+
+
+def _budget(home: Home) -> str:
+    spent, limit = spent_in_all(home), home.settings.policy.max_epsilon_total
+    if limit is not None and spent >= limit:
+        raise BudgetError(f"ε = {spent:.3g} is spent, so policy.max_epsilon_total allows no further study.")
+    return f"ε = {spent:.3g} spent" + ("." if limit is None else f" of {limit:g}.")
+
+
+def _certificates(home: Home) -> str:
+    own = certificates.time_left(certificates.certificate_in(home.folder))
+    theirs = certificates.time_left(site_setup.consortium_of(home).certificate)
+    if own < MIN_VALIDITY:
+        raise StudyError(
+            f"The site's has {own.days} days left. Send a card from `fedward site card --renew`."
+        )
+    if theirs < MIN_VALIDITY:
+        raise StudyError(
+            f"The coordinator's has {theirs.days} days left. Ask for `fedward coordinator renew`."
+        )
+    return f"Valid for {min(own, theirs).days:,} more days."
+
+
+def _coordinator(home: Home) -> str:
+    with uplink(home) as link:
+        theirs = link.greet(Greeting()).version
+    if theirs != VERSION:
+        raise StudyError(f"It runs {theirs}, and this site {VERSION}. Install the same versions.")
+    return f"{link.consortium.gateway} knows this site, and also runs {VERSION}."
+
+
+def _study(home: Home, study: str) -> str:
+    plan = home.approved_plan(study)
+    check_plan_here(home, plan, site_setup.catalogue_for(home, plan))
+    return f'"{plan.settings.name}" fits the policy and the budget, and its models can be built.'
+
+
+_CHECKS: dict[str, Callable[[Home], str]] = {
+    "secrets": _secrets,
+    "disk": _disk,
+    "data": _data,
+    "budget": _budget,
+    "certificates": _certificates,
+    "coordinator": _coordinator,
+}

@@ -1,0 +1,30 @@
+"""A site's administrator at a study's ledger, whether or not the site is running."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from clients.home import Home
+from clients.site import anchor_in
+from contracts.ledger import Deployment, Ledger
+from fedward.deployment.presence import Greeting
+from fedward.deployment.uplink import uplink
+from fedward_core.errors import LedgerError, PolicyError
+from fedward_core.plan import Plan
+
+
+@contextmanager
+def ledger_of(home: Home, plan: Plan) -> Iterator[Ledger]:
+    """The contracts that the site joined, on the chain that it last saw."""
+    folder = home.study_folder(plan.study_id)
+    if not (folder / "ledger.json").exists():
+        raise LedgerError(f'"{plan.settings.name}" has not begun at this site, so it has no ledger here yet.')
+    deployment = Deployment.model_validate_json((folder / "ledger.json").read_bytes())
+    with uplink(home) as link:
+        if plan.settings.ledger.rpc is None:
+            if link.consortium.party != plan.coordinator:
+                raise PolicyError("The study is another consortium's. First use `fedward site join`.")
+            link.greet(Greeting())  # It fails at once, and says why.
+        ledger = Ledger(plan, deployment, plan.settings.ledger.rpc or link.services.rpc, home.identity)
+        if anchor := anchor_in(folder):
+            ledger.require(anchor)
+        yield ledger

@@ -1,0 +1,104 @@
+"""What a site's administrator does before a study: make the home, join a consortium, and read the data."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from clients.home import Home, SiteSettings
+from fedward.deployment import certificates
+from fedward.deployment.cards import Consortium, SiteCard
+from fedward_core.data.catalogue import Catalogue
+from fedward_core.errors import DataError, PolicyError, StudyError
+from fedward_core.plan import Plan
+from fedward_core.settings import DataSettings
+
+_CONSORTIUM = "consortium.json"
+
+
+def create_home(folder: Path, settings: SiteSettings) -> Home:
+    home = Home.create(folder, settings)
+    certificates.make_key(home.folder)
+    return home
+
+
+def open_home(folder: Path) -> Home:
+    home = Home(folder.resolve())
+    if home.settings.simulated:
+        raise StudyError(f"{folder} belongs to a simulation. Make a home with `fedward site init`.")
+    return home
+
+
+def join(home: Home, consortium: Consortium) -> None:
+    """A home calls one coordinator at a time. Its budget and models carry over to the next."""
+    consortium.save(home.folder / _CONSORTIUM)
+    home.log("joined", coordinator=consortium.party.address, gateway=str(consortium.gateway))
+
+
+def consortium_of(home: Home) -> Consortium:
+    if not (path := home.folder / _CONSORTIUM).exists():
+        raise StudyError(f"{home.folder} has joined no consortium. See `fedward site join`.")
+    return Consortium.load(path)
+
+
+def card_of(home: Home, size: int | None, *, trains: bool) -> SiteCard:
+    """The declared size is public and not noised, so by default it has two significant digits."""
+    if size is None:
+        held = len(own_catalogue(home).split("train")) if trains else 0
+        size = int(float(f"{held:.2g}"))
+    certificate = certificates.certificate_in(home.folder)
+    return SiteCard(party=home.card(size, trains=trains), certificate=certificate).signed(home.identity)
+
+
+def plans_of(home: Home, consortium: Consortium) -> list[Plan]:
+    """The approved plans of this consortium, oldest first. It learns nothing of the site's others."""
+    paths = (home.study_folder(study) / "plan.json" for study in home.studies())
+    plans = (_parsed(path, path.stat().st_mtime_ns) for path in paths)
+    return [plan for plan in plans if plan.coordinator == consortium.party]
+
+
+def read_plan(home: Home, path: Path) -> Plan:
+    plan = Plan.load(path)
+    if plan.coordinator != consortium_of(home).party:
+        raise PolicyError(
+            f"{path} names another coordinator's keys than the consortium that this site joined. "
+            "Do not approve it, or first use `fedward site join`."
+        )
+    return plan
+
+
+def catalogue_for(home: Home, plan: Plan) -> Catalogue:
+    """The images that the study uses here. A rehearsal never reads `data` in site.yaml."""
+    member, classes = plan.member(home.settings.name), plan.settings.classes
+    if (frozen := home.study_folder(plan.study_id) / "catalogue.json").exists():
+        return Catalogue.load(frozen)
+    if plan.rehearsal:
+        data = DataSettings.parse({"generated": member.size}, source="The rehearsal")
+        return _read(home, data, classes)
+    if not member.trains and not names_data(home):
+        return Catalogue(classes, ())
+    return own_catalogue(home, classes)
+
+
+def names_data(home: Home) -> bool:
+    data = home.settings.data
+    return any((data.path, data.medmnist, data.generated))
+
+
+def own_catalogue(home: Home, classes: tuple[str, ...] = ()) -> Catalogue:
+    data = home.settings.data
+    if not names_data(home):
+        raise DataError(f"The site names no images. Set data.path in {home.folder / 'site.yaml'}.")
+    if data.path:  # Relative to the file that names it, whatever the working directory.
+        data = data.model_copy(update={"path": str(home.folder / Path(data.path).expanduser())})
+    return _read(home, data, classes)
+
+
+def _read(home: Home, data: DataSettings, classes: tuple[str, ...]) -> Catalogue:
+    from fedward_core.data.sources import read_catalogue
+
+    seed = int(home.identity.address[-8:], 16)
+    return read_catalogue(data, classes=classes, scratch=home.folder / "generated", seed=seed)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(path: Path, _modified: int) -> Plan:
+    return Plan.load(path)

@@ -1,0 +1,93 @@
+"""The site's SuperNode, and its executor: each message goes to the installed ClientApp, in this process."""
+
+import secrets
+import threading
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from subprocess import Popen
+
+import httpx
+from flwr.app import Context, Error, Message
+from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, ErrorCode, SubStatus
+from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
+from flwr.supercore.constant import TaskType
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
+from flwr.supercore.protobuf.client import ProtobufClientInterceptor
+from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+from clients.home import Home
+from clients.site import COORDINATOR_KEY, HOME_KEY
+from fedward.deployment.lifetime import repeating
+from fedward.deployment.uplink import Uplink
+from fedward_core.errors import FedwardError
+from fedward_core.files import write_atomically
+from fedward_core.processes import free_port, kept, program
+from fl_app.client_app import app
+from sim import isolation
+
+
+class SuperNode:
+    """With `--isolation process` it starts nothing itself, and hands tasks only to the holder of a secret."""
+
+    def __init__(self, home: Home, link: Uplink) -> None:
+        self._home, self._link = home, link
+        self._secret, self._port = secrets.token_bytes(32), 0
+        self._running, self._turn = ExitStack(), threading.Lock()
+        self._process: Popen[bytes] | None = None
+        self._superlink: str | None = None
+
+    def follow(self, superlink: str | None) -> None:
+        """Run a SuperNode for this start of the SuperLink, or none."""
+        with self._turn:
+            if superlink != self._superlink or (self._process and self._process.poll() is not None):
+                self._running.close()
+                self._superlink = self._process = None
+                if superlink:
+                    self._process, self._superlink = self._start(), superlink
+
+    def take_task(self) -> None:
+        """Answer the waiting message, if there is one."""
+        port = self._port
+        signer = SuperExecAuthHttpInterceptor(
+            master_secret=self._secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
+        )
+        with closing(_client(port, signer)) as runtime:
+            claim = runtime.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP]))
+        if not claim.token:
+            return
+        with closing(_client(port, RuntimeTokenHttpInterceptor(claim.token))) as task:
+
+            def beat() -> None:
+                with suppress(httpx.HTTPError):
+                    task.SendTaskHeartbeat(SendTaskHeartbeatRequest())
+
+            with repeating(beat, HEARTBEAT_MIN_INTERVAL):
+                message, context, _, _ = pull_task_input(task)
+                push_message(task, self._reply_to(message, context), context)
+            push_task_output(task, None, SubStatus.COMPLETED, "")
+
+    def _reply_to(self, message: Message, context: Context) -> Message:
+        context.node_config = {
+            HOME_KEY: str(self._home.folder),
+            COORDINATOR_KEY: self._link.consortium.party.address,
+        }
+        try:
+            return app(message, context)
+        except Exception:  # No handler takes this type of message. The hooks catch everything else.
+            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, FedwardError.code), reply_to=message)
+
+    def _start(self) -> Popen[bytes]:
+        scratch, self._port = self._home.folder / "flower", free_port()
+        write_atomically(scratch / "secret", self._secret)
+        command: list[str | Path] = [
+            *(program("flower-supernode"), "--insecure", "--superlink", f"127.0.0.1:{self._link.fleet_port}"),
+            *("--isolation", "process", "--superexec-auth-secret-file", scratch / "secret"),
+            *("--host", "127.0.0.1", "--port", str(self._port)),
+        ]
+        env = isolation.environment(scratch) | {"FLWR_HOME": str(scratch)}
+        return self._running.enter_context(kept(command, log=self._home.folder / "flower.log", env=env))
+
+
+def _client(port: int, interceptor: ProtobufClientInterceptor) -> RuntimeHttpClient:
+    return RuntimeHttpClient.from_server_address(f"127.0.0.1:{port}", True, None, [interceptor])

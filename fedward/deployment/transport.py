@@ -1,0 +1,158 @@
+"""The HTTP/1.1 that both ends of the sites' link speak: whole POST requests, and CONNECT for a tunnel.
+
+A request is parsed in full and made anew on its way on, so none of its headers or framing gets past.
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from ssl import SSLContext
+from typing import Any, TypeVar
+
+import h11
+import httpx
+
+MAX_BODY = 2**24
+"""Flower cuts a message into objects of 5 MiB."""
+REQUEST_SECONDS = 300.0
+CONNECT_SECONDS = 10.0
+_READ_BYTES = 2**18
+_PROTOBUF = "application/protobuf"
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    target: str
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: bytes = b""
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    streams: Streams
+    allowed: Callable[[], bool]
+    """Asked every second for as long as the tunnel is open."""
+
+
+async def converse(streams: Streams, answer: Callable[[Request], Awaitable[Response | Tunnel]]) -> None:
+    """Answer one connection's requests until it closes, falls silent or says anything malformed."""
+    (reader, writer), http = streams, h11.Connection(h11.SERVER)
+    with closing(writer), suppress(h11.ProtocolError):
+        while True:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                request = await _receive(http, reader)
+            if isinstance(outcome := await answer(request), Tunnel):
+                writer.write(http.send(h11.Response(status_code=HTTPStatus.OK, headers=[])))
+                outcome.streams[1].write(http.trailing_data[0])
+                return await splice(streams, outcome.streams, outcome.allowed)
+            headers = [("Content-Length", str(len(outcome.body))), ("Content-Type", _PROTOBUF)]
+            events = h11.Response(status_code=outcome.status, headers=headers), h11.Data(outcome.body)
+            writer.write(b"".join(http.send(event) for event in (*events, h11.EndOfMessage())))
+            await asyncio.wait_for(writer.drain(), REQUEST_SECONDS)
+            http.start_next_cycle()
+
+
+async def splice(one: Streams, other: Streams, allowed: Callable[[], bool] = lambda: True) -> None:
+    """Pass bytes both ways until either end hangs up. The services at the ends keep their own deadlines."""
+
+    async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError):
+            while data := await reader.read(_READ_BYTES):
+                writer.write(data)
+                await writer.drain()
+
+    pumps = [asyncio.create_task(pump(one[0], other[1])), asyncio.create_task(pump(other[0], one[1]))]
+    with closing(one[1]), closing(other[1]):
+        try:
+            while allowed() and not any(each.done() for each in pumps):
+                await asyncio.wait(pumps, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for each in pumps:
+                each.cancel()
+
+
+async def connect(host: str, port: int, tls: SSLContext | None = None) -> Streams:
+    reader, writer = await asyncio.wait_for(
+        asyncio.open_connection(host, port, ssl=tls, limit=_READ_BYTES), CONNECT_SECONDS
+    )
+    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return reader, writer
+
+
+def client(base_url: str, tls: SSLContext | None = None) -> httpx.AsyncClient:
+    """It follows no redirect and uses no proxy. Its idle connections close before a server's would."""
+    return httpx.AsyncClient(
+        base_url=base_url,
+        verify=tls or False,  # Without a context the address is plain HTTP, on loopback.
+        trust_env=False,
+        headers={"Content-Type": _PROTOBUF, "Accept": _PROTOBUF, "Accept-Encoding": "identity"},
+        timeout=httpx.Timeout(REQUEST_SECONDS, connect=CONNECT_SECONDS),
+        limits=httpx.Limits(max_keepalive_connections=8, keepalive_expiry=4),
+    )
+
+
+@contextmanager
+def closing(writer: asyncio.StreamWriter) -> Iterator[None]:
+    """For the whole of a connection's task. A lost peer or a shutdown is no fault of ours."""
+    try:
+        with suppress(OSError, asyncio.CancelledError):
+            yield
+    finally:
+        writer.close()
+
+
+@dataclass(frozen=True)
+class Loop:
+    _loop: asyncio.AbstractEventLoop
+
+    def call(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+@contextmanager
+def background_loop() -> Iterator[Loop]:
+    """An event loop in a thread of its own. Its connections end with the block."""
+    started: Future[asyncio.AbstractEventLoop] = Future()
+    over = asyncio.Event()
+
+    async def main() -> None:
+        started.set_result(asyncio.get_running_loop())
+        await over.wait()
+
+    thread = threading.Thread(target=asyncio.run, args=(main(),), daemon=True)
+    thread.start()
+    try:
+        yield Loop(started.result())
+    finally:
+        started.result().call_soon_threadsafe(over.set)
+        thread.join(CONNECT_SECONDS)
+
+
+async def _receive(http: h11.Connection, reader: asyncio.StreamReader) -> Request:
+    method, target, body = "", "", bytearray()
+    while True:
+        event = http.next_event()
+        if event is h11.NEED_DATA:
+            http.receive_data(await reader.read(_READ_BYTES))
+        elif isinstance(event, h11.Request):
+            method, target = event.method.decode(), event.target.decode()
+        elif isinstance(event, h11.Data) and len(body) + len(event.data) <= MAX_BODY:
+            body += event.data
+        elif isinstance(event, h11.EndOfMessage):
+            return Request(method, target, bytes(body))
+        else:
+            raise ConnectionAbortedError
