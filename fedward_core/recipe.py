@@ -31,8 +31,9 @@ def sum_statistics(
 def read_statistics(plan: Plan, total: np.ndarray, *, sites: int) -> tuple[np.ndarray, np.ndarray]:
     """Class priors and the features' centre, from the noised sum of `sites` sites' statistics."""
     counts, features = np.split(total.astype(np.float64), [len(plan.settings.classes)])
-    mechanism = Schedule(plan).for_round(plan.founders[0], STATISTICS_ROUND)
-    noise = mechanism.noise_multiplier * _noise_growth(plan, sites) if mechanism else 0.0
+    schedule = Schedule(plan)
+    mechanism = schedule.for_round(plan.founders[0], STATISTICS_ROUND)
+    noise = mechanism.noise_multiplier * schedule.noise_growth(sites) if mechanism else 0.0
     # A count lost in the noise must not make its class look vanishingly rare, and so win every balanced vote.
     counts = np.maximum(counts, max(noise, 0.5))
     patients = math.fsum(counts)
@@ -50,11 +51,7 @@ def step_size(plan: Plan, group: str, round_: int, *, noised: bool = True) -> fl
             sizes = schedule.founding_sizes(group)
             sites = settings.training.sites_per_round or len(sizes)
             images = mechanism.sample_rate * sites * sum(sizes) / len(sizes)
-            noise = mechanism.noise_multiplier * mechanism.clip * _noise_growth(plan, sites) / images
+            noise = mechanism.noise_multiplier * mechanism.clip * schedule.noise_growth(sites) / images
             gain = min(gain, _NOISE_ALLOWANCE / (noise * math.sqrt(settings.rounds / 3)))
         rate = gain * (1 - settings.training.momentum)
     return rate * (1 - (round_ - 1) / settings.rounds) / schedule.sample_rate(site)
-
-
-def _noise_growth(plan: Plan, sites: int) -> float:
-    return 1.0 if plan.settings.coordinator_adds_noise else math.sqrt(sites)

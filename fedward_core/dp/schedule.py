@@ -6,13 +6,11 @@ from functools import cached_property
 
 from fedward_core.dp.accounting import calibrate
 from fedward_core.dp.mechanism import Mechanism
-from fedward_core.plan import Member, Plan
+from fedward_core.plan import JOINT_GROUP, Member, Plan
 from fedward_core.tuning import MAX_CANDIDATES, Grid, candidates_for
 
 STATISTICS_ROUND = 0
 """Before training, the sites sum their class counts and, if the head is centred, their features."""
-STATISTICS_SHARE = 0.04
-"""That round's share of the training patients' budget, in units of 1/σ², which add up."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,9 @@ class Schedule:
         whole = self.single_release(clip=1.0)
         if whole is None:
             return None
-        statistics = replace(whole, noise_multiplier=whole.noise_multiplier / math.sqrt(STATISTICS_SHARE))
+        statistics = replace(
+            whole, noise_multiplier=whole.noise_multiplier / math.sqrt(self._statistics_share)
+        )
         if round_ == STATISTICS_ROUND:
             return statistics
         rate = self.sample_rate(member)
@@ -88,6 +88,21 @@ class Schedule:
             most = min(most, int(affordable))
         candidates = candidates_for(len(self.plan.groups), most)
         return Grid(candidates, classes, balanced, release.noise_multiplier if release else 0)
+
+    def noise_growth(self, sites: int) -> float:
+        """The deviation of the noise in a sum over `sites` sites, in units of one mechanism's."""
+        return 1.0 if self.plan.settings.coordinator_adds_noise else math.sqrt(sites)
+
+    @cached_property
+    def _statistics_share(self) -> float:
+        """That round's share of the training patients' budget, in units of 1/σ², which add up.
+
+        A noisy centre shifts every feature, so small or very private studies spend more on it.
+        """
+        whole, sizes = self.single_release(clip=1.0), self.founding_sizes(JOINT_GROUP)
+        if whole is None or not self.plan.settings.model.centre:
+            return 0.02
+        return min(max(100 * whole.noise_multiplier * self.noise_growth(len(sizes)) / sum(sizes), 0.02), 0.3)
 
     def founding_sizes(self, group: str | None) -> list[int]:
         """Amendments do not change what is derived from these."""
