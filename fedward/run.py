@@ -86,7 +86,9 @@ class Run:
         if self.is_home:
             return {self.home.settings.name: self.home.study_folder(self.plan.study_id)}
         sites = [member.name for member in self.plan.members if self.is_simulation]
-        return {site: home_of(self.folder, self.plan, site).study_folder(self.plan.study_id) for site in sites}
+        return {
+            site: home_of(self.folder, self.plan, site).study_folder(self.plan.study_id) for site in sites
+        }
 
     def curves(self) -> dict[str, list[CurvePoint]]:
         """Each site's validation accuracy and loss by round. They are exact, so outside the guarantee."""
@@ -96,11 +98,17 @@ class Run:
         """The coordinator's log: each exchange's seconds and bytes, and the ε spent by then."""
         return EventLog(self.folder).read()
 
-    def comparison(self) -> dict[str, "Comparison"]:
-        """By hospital: the study's model beside training alone and the majority class, on its test images."""
+    def comparison(self, *, released: bool = False) -> dict[str, "Comparison"]:
+        """By hospital, the study's model beside training alone and the majority class.
+
+        Exact where sites' results are in reach. `released` gives what the coordinator sees instead.
+        """
         from fedward.report.results import Results
 
-        return Results.of(self).by_hospital()
+        results = Results.of(self)
+        if released:
+            return {hospital: results.as_released(sites) for hospital, sites in results.hospitals.items()}
+        return results.by_hospital()
 
     def predict(self, *paths: Path | str, balanced: bool = False) -> "Predictions":
         """Classify image files, or the images under folders. `balanced` favours rare classes."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fedward_core.models import small
 from fedward_core.models.classifier import Classifier
 from fedward_core.models.features import FLIPS
+from fedward_core.models.heads import BIAS_INPUT
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,10 @@ class PlainForm:
 def plain_form(classifier: Classifier) -> PlainForm:
     settings, backbone = classifier.settings, classifier.backbone
     parts = dict(classifier.for_encryption().named_children())  # Its LoRA adapters are merged.
-    body, head = backbone.load() if backbone else parts["body"], parts["head"]
+    body, head = backbone.load() if backbone else parts["body"], _with_bias(parts["head"])
     tensors = {}
     if "centre" in parts:
         tensors["centre"] = parts["centre"].get_buffer("centre")
-        head = _with_bias(head, parts["centre"])
     tensors |= body.state_dict(prefix="body.") | head.state_dict(prefix="head.")
     if settings.name in small.BODIES:
         library, source = None, _source(body)
@@ -59,15 +59,13 @@ def plain_form(classifier: Classifier) -> PlainForm:
     )
 
 
-def _with_bias(head: nn.Module, centre: nn.Module) -> nn.Module:
-    """Centring appends a constant to the features, whose weights are an ordinary bias."""
+def _with_bias(head: nn.Module) -> nn.Module:
+    """Centring appends a constant to the features, and the weights on it are an ordinary bias."""
     if not isinstance(head, nn.Linear) or head.bias is not None:
         return head
-    constant = centre(centre.get_buffer("centre")[None])[0, -1]
     folded = nn.Linear(head.in_features - 1, head.out_features, device="meta")
-    folded.load_state_dict(
-        {"weight": head.weight[:, :-1], "bias": head.weight[:, -1] * constant}, assign=True
-    )
+    tensors = {"weight": head.weight[:, :-1], "bias": head.weight[:, -1] * BIAS_INPUT}
+    folded.load_state_dict(tensors, assign=True)
     return folded
 
 

@@ -115,7 +115,8 @@ def compare_noised(histograms: dict[str, np.ndarray], classes: int) -> Compariso
     everything = np.concatenate(list(histograms.values()))
     variance = float(np.mean(everything[everything < 0] ** 2)) if (everything < 0).any() else 0.0
     sizes = np.sum(scores[FEDERATED].confusion, axis=1)
-    if sizes.sum() < FEWEST_PATIENTS or not any(recall is not None for recall in scores[FEDERATED].recall):
+    visible = sum(recall is not None for recall in scores[FEDERATED].recall)
+    if sizes.sum() < FEWEST_PATIENTS or not visible:
         return Comparison(exact=False, patients=scores[FEDERATED].images)
 
     def accuracy(found: metrics.Scores) -> Estimate:
@@ -140,7 +141,7 @@ def compare_noised(histograms: dict[str, np.ndarray], classes: int) -> Compariso
         exact=False,
         patients=scores[FEDERATED].images,
         accuracy=Measure(shared, alone, Estimate(float(sizes.max() / sizes.sum())), gain),
-        balanced_accuracy=Measure(balanced(scores[BALANCED]), majority=Estimate(1 / np.count_nonzero(sizes))),
+        balanced_accuracy=Measure(balanced(scores[BALANCED]), majority=Estimate(1 / visible)),
     )
 
 
