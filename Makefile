@@ -37,3 +37,7 @@ tools: $(if $(shell command -v npm),.tools/installed)
 	$(PYTHON) -m venv .tools/slither
 	.tools/slither/bin/pip install --quiet slither-analyzer==0.11.6
 	touch $@
+
+bench: .venv/installed-dev
+	$(INSTALL) --no-deps crypten==0.4.1 future
+	set -e; for name in he mpc training overhead scale ledger data deployment; do $(BIN)/python -m benchmarks.$$name; done

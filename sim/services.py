@@ -25,7 +25,7 @@ def running(run: Path) -> Iterator[None]:
             rpc = chain.start()
             stack.callback(chain.stop)
         if plan.settings.kind == "ensemble":
-            from fedward_core.mpc.dealer import Dealer  # Brings numba, which a joint study does without.
+            from fedward_core.mpc.dealer import Dealer  # Brings a compiler, which a joint study does without.
 
             dealer = Dealer(Identity.load(run / COORDINATOR_KEYS), lambda: plan.public_keys)
             dealer_port = dealer.start()
