@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 import yaml
+from platformdirs import user_cache_path
 
 from clients.budget import Budget
 from clients.policy import Policy
@@ -100,7 +101,9 @@ class Home:
 
     @property
     def cache(self) -> Path:
-        return Path(self.settings.cache or self.folder / "cache")
+        """A simulation's homes are new each time, so they share the user's cache."""
+        usual = user_cache_path("fedward") / "features" if self.settings.simulated else self.folder / "cache"
+        return Path(self.settings.cache or usual)
 
     @property
     def services(self) -> Services:

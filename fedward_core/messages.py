@@ -50,7 +50,7 @@ class ShareKeys(Instruction):
 class Train(Instruction):
     """Verify and attest the attached version, and train from it if chosen."""
 
-    MESSAGE_TYPE = "train"
+    MESSAGE_TYPE = "train.round"
     terms: RoundTerms
     chosen: bool
     keys: SealedKeys | None
@@ -77,7 +77,7 @@ class Agree(Instruction):
 
 
 class Evaluate(Instruction):
-    MESSAGE_TYPE = "evaluate"
+    MESSAGE_TYPE = "evaluate.finished"
 
 
 class Reply(Schema):

@@ -20,10 +20,15 @@ class Columns(Schema):
     """The table's own header for each column, where it is not the usual one."""
 
     image: str = "image"
+    """The header of the image's path."""
     label: str = "label"
+    """The header of the class."""
     patient: str = "patient"
+    """The header of the patient id."""
     site: str = "site"
+    """The header of the hospital."""
     split: str = "split"
+    """The header of the split."""
 
 
 class DataSettings(Schema):

@@ -2,11 +2,18 @@
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import Mod
 
 from clients.hooks import MODS
 from fedward_core.messages import INSTRUCTIONS
 
-app = ClientApp(mods=MODS)
+
+def add_handlers(app: ClientApp, mods: list[Mod] | None = None) -> ClientApp:
+    """Have `app` answer fedward's instructions. The hooks must be among its mods, or among `mods`."""
+    for instruction in INSTRUCTIONS.values():
+        category, _, action = instruction.MESSAGE_TYPE.partition(".")
+        getattr(app, category)(action, mods=mods)(handle)
+    return app
 
 
 def handle(message: Message, context: Context) -> Message:
@@ -16,6 +23,4 @@ def handle(message: Message, context: Context) -> Message:
     return handlers.handle(message, context)
 
 
-for instruction in INSTRUCTIONS.values():
-    category, _, action = instruction.MESSAGE_TYPE.partition(".")
-    getattr(app, category)(action or "default")(handle)
+app = add_handlers(ClientApp(mods=MODS))

@@ -19,7 +19,7 @@ class SimulationSettings(StudySettings):
     data: DataSettings = DataSettings()
     partition: PartitionSettings = PartitionSettings()
     weights_file: tuple[str, ...] = ()
-    """The safetensors files that `model.weights_sha256` refers to."""
+    """The safetensors files, by absolute path, that `model.weights_sha256` refers to."""
     continue_from: Earlier | None = None
 
     def study(self, **changes: object) -> StudySettings:

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from clients import approval
 from clients.home import Home, SiteSettings
 from clients.policy import Policy, hosts_contacted
@@ -96,10 +94,7 @@ def _new_folder(run: Path) -> Iterator[Path]:
 
 
 def _make_home(folder: Path, share: Share) -> Home:
-    cache = str(user_cache_path("fedward") / "features")
-    return Home.create(
-        folder, SiteSettings(name=share.site, hospital=share.hospital, cache=cache, simulated=True)
-    )
+    return Home.create(folder, SiteSettings(name=share.site, hospital=share.hospital, simulated=True))
 
 
 def _policy_for(plan: Plan, site: str) -> Policy:

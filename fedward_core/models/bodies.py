@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import torch
@@ -102,6 +103,8 @@ def _timm(
 ) -> tuple[nn.Module, str, Channels, Channels]:
     import timm
 
+    for installed in entry_points(group="fedward.models"):
+        installed.load()  # Importing it registers its architectures.
     # Only the registry's own names pass: a prefix such as `hf-hub:` would fetch someone else's model.
     names = [*timm.list_models(), *timm.list_models(include_tags=True)]
     if settings.name not in names:
