@@ -214,4 +214,4 @@ def _epsilon(plan: Plan) -> float | None:
     courses = (
         [schedule.for_round(member, round_) for round_ in schedule.rounds] for member in by_size.values()
     )
-    return max(epsilon_of(filter(None, mechanisms), delta) for mechanisms in ([single], *courses))
+    return max(epsilon_of([single], delta), *(epsilon_of(filter(None, course), delta) for course in courses))
