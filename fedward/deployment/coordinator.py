@@ -127,7 +127,9 @@ class Coordinator:
 
     def _presence(self) -> Presence:
         conducting = self._conducting
-        return Presence(sites=dict(self._gateway.sightings), conducting=conducting and conducting.name)
+        return Presence(
+            sites=dict(self._gateway.sightings), conducting=conducting.name if conducting else None
+        )
 
     def _save_presence(self) -> None:
         presence = self._presence()

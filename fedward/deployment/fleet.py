@@ -16,10 +16,14 @@ from http import HTTPStatus
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, TIMESTAMP_HEADER
+from flwr.app import Error, Message
+from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, TIMESTAMP_HEADER, ErrorCode
+from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2
-from flwr.proto.message_pb2 import PullObjectResponse
+from flwr.proto.message_pb2 import PullObjectResponse, PushObjectRequest
+from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.inflatable.inflatable_object import get_object_tree
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from google.protobuf.message import DecodeError
 
@@ -30,7 +34,6 @@ from fedward_core.errors import UnreachableError
 PREFIX = "/v1/fleet/"
 HOLD_SECONDS = 20.0
 """A SuperNode sleeps 3 s after an empty answer, and waits 30 s for one. So its question is held open."""
-_ABSENCE_SECONDS = 1.5
 _PASSED_ON = (
     "send-node-heartbeat",
     "deactivate-node",
@@ -50,6 +53,8 @@ class _Node:
     question: int = 0
     """Counts the site's requests for a message. Only the latest is answered."""
     unconfirmed: Response | None = None
+    unanswered: Response | None = None
+    """The last message that was handed over, until the site has all of it and until it replies."""
 
     @property
     def public_key(self) -> bytes:
@@ -89,20 +94,19 @@ class Fleet:
             return await self._object(node, body)
         if call == "confirm-message-received":
             node.unconfirmed = None
-        if call in _PASSED_ON or (call == "push-messages" and _only_replies_from(node, body)):
+        if call == "push-messages" and _only_replies_from(node, body):
+            node.unanswered = None
+            return await self._call(node, call, body)
+        if call in _PASSED_ON:
             return await self._call(node, call, body)
         return Response(HTTPStatus.NOT_FOUND)
 
-    async def deactivate(self, site: str) -> bool:
+    async def deactivate(self, site: str) -> None:
         """Have the SuperLink tell the coordinator at once that the site will not answer."""
         node = self._nodes[site]
-        node.question += 1
-        async with node.asking:
-            node.unconfirmed = None
-        request = fleet_pb2.DeactivateNodeRequest(node_id=node.id)
-        return (
-            await self._call(node, "deactivate-node", request.SerializeToString())
-        ).status == HTTPStatus.OK
+        await self._call(
+            node, "deactivate-node", fleet_pb2.DeactivateNodeRequest(node_id=node.id).SerializeToString()
+        )
 
     async def close(self) -> None:
         self.conducting = False
@@ -110,17 +114,43 @@ class Fleet:
 
     async def _activate(self, site: str) -> Response:
         try:
-            await self.node_of(site)
+            node_id, node = await self.node_of(site), self._nodes[site]
         except UnreachableError:
             return _UNAVAILABLE
-        if await self.deactivate(site):
-            # It was killed and is back. The coordinator must see it gone, or wait for a lost message.
-            await asyncio.sleep(_ABSENCE_SECONDS)
-        node = self._nodes[site]
+        node.question += 1
+        async with node.asking:  # The question of the SuperNode before this one is dropped first.
+            lost = None if node.unconfirmed else node.unanswered
         request = fleet_pb2.ActivateNodeRequest(
             public_key=node.public_key, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
         )
-        return await self._call(node, "activate-node", request.SerializeToString())
+        # The SuperLink refuses this if it has not yet missed a site that was killed, which is just as good.
+        await self._call(node, "activate-node", request.SerializeToString())
+        if lost:
+            await self._report_lost(node, lost)
+        return Response(HTTPStatus.OK, fleet_pb2.ActivateNodeResponse(node_id=node_id).SerializeToString())
+
+    async def _report_lost(self, node: _Node, delivery: Response) -> None:
+        """Answer for a SuperNode that restarted, or the coordinator would wait until its deadline."""
+        node.unanswered = None
+        lost = message_from_proto(fleet_pb2.PullMessagesResponse.FromString(delivery.body).messages_list[0])
+        reply = Message(Error(ErrorCode.NODE_UNAVAILABLE, "The site restarted."), reply_to=lost)
+        vars(reply.metadata)["_message_id"] = reply.object_id
+        sender = Node(node_id=node.id)
+        request = fleet_pb2.PushMessagesRequest(
+            node=sender,
+            messages_list=[message_to_proto(reply)],
+            message_object_trees=[get_object_tree(reply)],
+        )
+        response = await self._call(node, "push-messages", request.SerializeToString())
+        if response.status == HTTPStatus.OK:
+            content = PushObjectRequest(
+                node=sender,
+                run_id=lost.metadata.run_id,
+                session_id=fleet_pb2.PushMessagesResponse.FromString(response.body).session_id,
+                object_id=reply.object_id,
+                object_content=reply.deflate(),
+            )
+            await self._call(node, "push-object", content.SerializeToString())
 
     async def _next_message(self, node: _Node, body: bytes, hung_up: Callable[[], bool]) -> Response:
         node.question = question = node.question + 1
@@ -137,7 +167,7 @@ class Fleet:
                     if response.status != HTTPStatus.OK:
                         return response
                     if response.body:
-                        node.unconfirmed = response
+                        node.unconfirmed = node.unanswered = response
                         return response
                 await asyncio.sleep(_pause_after(waited))
         return Response(HTTPStatus.OK)

@@ -1,0 +1,111 @@
+"""One study meets a different fault in each round. The faults that need a long wait are in test_slow_faults."""
+
+import psutil
+import pytest
+
+from tests.support.deployment import JOINT, SITES, wait_for
+
+pytestmark = [pytest.mark.deployment, pytest.mark.xdist_group("deployment")]
+
+STUDY = "rough"
+TRUNCATED, NAN, FULL_DISK, CHAIN_KILLED, SITE_KILLED, COORDINATOR_KILLED, WITHDRAWN, LAST = range(1, 9)
+POOL = 10**9
+
+
+@pytest.fixture(scope="module")
+def rough(consortium):
+    consortium.issue(STUDY, f"{JOINT} rounds={LAST} ledger.reward_pool={POOL} ledger.keep_versions=9")
+    consortium.fault("south", STUDY, TRUNCATED, "truncate")
+    consortium.fault("east", STUDY, NAN, "nan")
+    full = consortium.fault("south", STUDY, FULL_DISK, "pause first")
+    chain, site, coordinator = (
+        consortium.fault("north", STUDY, round_, "pause")
+        for round_ in (CHAIN_KILLED, SITE_KILLED, COORDINATOR_KILLED)
+    )
+    leaving = consortium.fault("east", STUDY, WITHDRAWN, "pause first")
+    consortium.approve(STUDY)
+
+    consortium.reach(full)
+    south = consortium.process("south")
+    limits = south.rlimit(psutil.RLIMIT_FSIZE)
+    south.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))  # Every write now fails, as on a full disk.
+    full.unlink()
+    wait_for(lambda: "south: failed (train)" in consortium.notes(STUDY), "the write to fail")
+    south.rlimit(psutil.RLIMIT_FSIZE, limits)
+
+    consortium.reach(chain)
+    consortium.process("hub", "contracts.embedded").kill()
+    chain.unlink()
+
+    consortium.reach(site)
+    consortium.stop("north", kill=True)
+    site.unlink()
+    consortium.start("north")
+
+    consortium.reach(coordinator)
+    consortium.saved_before = {path.name for path in (consortium.run(STUDY) / "store").iterdir()}
+    consortium.stop("hub", kill=True)
+    consortium.start("hub")
+    coordinator.unlink()
+
+    consortium.reach(leaving)
+    consortium.fedward("east", f"site withdraw home {STUDY}")
+    leaving.unlink()
+    consortium.ending(STUDY)
+    return consortium
+
+
+def contributors(consortium, round_):
+    return set(consortium.versions(STUDY)[round_].contributors)
+
+
+def test_the_study_completes_with_a_sound_ledger_and_budgets(rough):
+    rough.assert_sound(STUDY)
+    assert 0 < rough.home("north").budget.spent()[rough.plan(STUDY).study_id][0] <= 8
+
+
+def test_a_truncated_ciphertext_is_left_out(rough):
+    assert contributors(rough, TRUNCATED) == {"north", "east"}
+    assert f"south's update for round {TRUNCATED} is rejected" in rough.notes(STUDY)
+
+
+def test_a_nan_update_never_leaves_and_the_coordinator_gets_only_a_code(rough):
+    assert contributors(rough, NAN) == {"north", "south"}
+    assert "east: out-of-range (train)" in rough.notes(STUDY)
+    (refusal,) = [line for line in rough.log("east", "refused") if line["code"] == "out-of-range"]
+    assert refusal["reason"] not in rough.notes(STUDY) + (rough.run(STUDY) / "flower.log").read_text()
+
+
+def test_a_site_that_cannot_record_a_charge_releases_nothing(rough):
+    assert contributors(rough, FULL_DISK) == {"north", "east"}
+    assert "south" in contributors(rough, SITE_KILLED)
+
+
+def test_a_killed_chain_restarts_and_the_round_goes_on(rough):
+    assert "north" in contributors(rough, CHAIN_KILLED)
+    assert "The chain stopped, and starts again" in (rough.folder / "hub.log").read_text()
+
+
+def test_a_site_killed_mid_round_stays_charged_and_catches_up(rough):
+    assert contributors(rough, SITE_KILLED) == {"south", "east"}
+    assert rough.home("north").budget.answer_to(rough.plan(STUDY).study_id, f"round {SITE_KILLED}")
+    assert "north" in contributors(rough, LAST)
+
+
+def test_a_coordinator_killed_mid_round_resumes_and_loses_no_round(rough):
+    versions = rough.versions(STUDY)
+    assert {versions[round_].digest for round_ in range(COORDINATOR_KILLED)} == rough.saved_before
+    assert contributors(rough, COORDINATOR_KILLED) == set(SITES)
+
+
+def test_a_withdrawal_changes_the_key(rough):
+    assert contributors(rough, LAST) == {"north", "south"}
+    keys = {site: rough.site(site, STUDY).keyring._load().keys() for site in SITES}
+    assert keys == {"north": {0, 1}, "south": {0, 1}, "east": {0}}
+
+
+def test_each_site_claims_its_share_even_after_leaving(rough):
+    said = [rough.fedward(site, f"site claim home {STUDY}") for site in SITES]
+    shares = [int(text.split()[3].replace(",", "")) for text in said]
+    assert all(shares)
+    assert POOL - len(SITES) <= sum(shares) <= POOL

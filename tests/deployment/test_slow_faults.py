@@ -1,0 +1,125 @@
+"""Faults that take a long wait, a restart or a file system of their own."""
+
+import os
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+
+from fedward.run import Run
+from tests.support.deployment import JOINT, SITES, SMALL, Consortium, wait_for
+
+pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
+
+
+@pytest.mark.parametrize("moment", ["half saved", "saved"])
+def test_a_coordinator_killed_mid_save_makes_the_round_once(consortium, moment):
+    study = moment.replace(" ", "-")
+    consortium.issue(study, f"{JOINT} rounds=2")
+    order = consortium.fault("hub", study, 1, moment)
+    consortium.approve(study)
+    consortium.reach(order)
+    consortium.stop("hub", kill=True)
+    store = consortium.run(study) / "store"
+    left = {path.name for path in store.iterdir()}
+    order.unlink()
+    consortium.start("hub")
+    consortium.assert_sound(study)
+    versions = consortium.versions(study)
+    assert len(left) == 2
+    assert left & {version.digest for version in versions.values()} == {versions[0].digest}
+    assert {path.name for path in store.iterdir()} == {version.digest for version in versions.values()}
+    assert all(set(version.contributors) == set(SITES) for version in versions.values())
+
+
+def test_a_killed_superlink_is_replaced_and_the_study_resumes(consortium):
+    consortium.issue("link", f"{JOINT} rounds=2")
+    order = consortium.fault("north", "link", 1, "pause")
+    consortium.approve("link")
+    consortium.reach(order)
+    consortium.process("hub", "flower-superlink").kill()
+    order.unlink()
+    consortium.assert_sound("link")
+    assert set(consortium.versions("link")[1].contributors) == set(SITES)
+
+
+def test_a_site_that_hangs_is_left_behind_at_the_deadline(consortium):
+    consortium.issue("hang", f"{JOINT} rounds=3 training.deadline=20")
+    order = consortium.fault("north", "hang", 1, "pause")
+    consortium.approve("hang")
+    wait_for(lambda: "north: " in consortium.notes("hang"), "the deadline")
+    order.unlink()
+    consortium.assert_sound("hang")
+    versions = consortium.versions("hang")
+    assert set(versions[1].contributors) == {"south", "east"}
+    assert set(versions[3].contributors) == set(SITES)
+
+
+def test_a_round_with_too_few_hospitals_is_not_released_and_can_be_resumed(consortium):
+    consortium.issue("few", f"kind=joint {SMALL} rounds=2 training.deadline=10")
+    order = consortium.fault("north", "few", 1, "pause")
+    consortium.approve("few")
+    assert consortium.ending("few") == "failed"
+    assert list(consortium.versions("few")) == [0]
+    assert len(list((consortium.run("few") / "store").iterdir())) == 1
+    order.unlink()
+    consortium.fedward("hub", "coordinator proceed hub few")
+    consortium.assert_sound("few")
+
+
+def test_prediction_outlasts_a_dealer_killed_mid_inference(consortium):
+    home = Run(consortium.home("north").folder, study=consortium.plan("ensemble").study_id)
+    images = consortium.desk("north") / "images"
+    expected = home.predict(images).probabilities
+    orders = [consortium.fault(site, "ensemble", "query", "pause") for site in ("south", "east")]
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(home.predict, images)
+        wait_for(lambda: any(order.with_suffix(".reached").exists() for order in orders), "a query")
+        consortium.process("hub", "fedward.deployment.dealer").kill()
+        for order in orders:
+            order.unlink()
+        np.testing.assert_allclose(asking.result(300).probabilities, expected, atol=0.01)
+    assert "The dealer stopped, and starts again" in (consortium.folder / "hub.log").read_text()
+
+
+@contextmanager
+def small_disk(folder):
+    folder.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder]).returncode:
+        pytest.skip("Mounting a small file system takes root.")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(folder):
+    with suppress(OSError), (folder / "ballast").open("wb", buffering=0) as ballast:
+        while True:
+            ballast.write(os.urandom(4096))
+    assert shutil.disk_usage(folder).free == 0
+
+
+@pytest.mark.parametrize("party", ["hub", "south"])
+def test_a_study_resumes_after_a_full_disk(tmp_path, party):
+    with small_disk(tmp_path / "disk"), Consortium(tmp_path) as consortium:
+        (consortium.desk(party) / ("hub" if party == "hub" else "home")).symlink_to(tmp_path / "disk")
+        consortium.create("north", "south")
+        consortium.issue("full", f"{JOINT} rounds=2")
+        order = consortium.fault("south", "full", 1, "pause first")
+        consortium.approve("full")
+        consortium.reach(order)
+        fill(tmp_path / "disk")
+        order.unlink()
+        said = tmp_path / "hub.log"
+        wait_for(
+            lambda: '"full" failed' in said.read_text() or "starts again" in said.read_text(), "the fault"
+        )
+        (tmp_path / "disk" / "ballast").unlink()
+        consortium.fedward("hub", "coordinator proceed hub full")
+        wait_for(lambda: '"full" completed' in said.read_text(), "the study")
+        consortium.assert_sound("full")
+        assert list(consortium.versions("full")) == [0, 1, 2]
