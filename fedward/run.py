@@ -28,7 +28,7 @@ class Run:
     """A simulation's or a coordinator's run folder, or a site's home.
 
     `site` says which site of a simulation to act as (the first by default), and `study` which of a home's
-    studies to use (the last approved by default; the start of its id is enough).
+    studies to use (by name or the start of its id; by default the last approved that is no rehearsal).
     """
 
     folder: Path
@@ -54,12 +54,18 @@ class Run:
     def plan(self) -> Plan:
         if not self.is_home:
             return Plan.load(self.folder / "plan.json")
-        matching = [study for study in self.home.studies() if study.startswith(self.study or "")]
+        matching = [
+            plan
+            for plan in map(self.home.approved_plan, self.home.studies())
+            if plan.study_id.startswith(self.study or "") or plan.settings.name == self.study
+        ]
+        if not self.study:  # A rehearsal's model has seen no real image.
+            matching = [plan for plan in matching if not plan.rehearsal]
         if not matching or (self.study and len(matching) > 1):
             raise StudyError(
                 f"{len(matching)} approved studies in {self.folder} match. See `fedward site status`."
             )
-        return self.home.approved_plan(matching[-1])
+        return matching[-1]
 
     @property
     def summary(self) -> Summary:

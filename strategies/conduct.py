@@ -67,6 +67,7 @@ def record(study: Study, seconds: float, error: str | None = None) -> None:
         test_balanced_rule=figures(BALANCED),
         privacy=Privacy.of(privacy, max(ledger.epsilons().values(), default=0.0)),
         ensemble=Ensemble(weights=dict(zip(plan.groups, weights.weights, strict=True))) if weights else None,
+        generated_data=plan.rehearsal,
         seconds=seconds,
         ledger_seconds=ledger.seconds,
     ).save(study.folder)
