@@ -97,7 +97,9 @@ class Bench:
 
     def encrypted_inference(self) -> tuple[Line, Line]:
         """The seconds of both parties and the dealer together, and the bytes to and from the dealer."""
-        from fedward_core.mpc.dealer import Dealer  # These bring a compiler, which a joint study does without.
+        from fedward_core.mpc.dealer import (
+            Dealer,  # These bring a compiler, which a joint study does without.
+        )
         from fedward_core.mpc.session import Link, infer, serve
         from fedward_core.mpc.tracing import calibrate
 

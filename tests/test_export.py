@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import runpy
 import subprocess
@@ -12,10 +13,12 @@ from PIL import Image
 from fedward import Run
 from fedward.export import folder as exporting
 from fedward.report.guarantee import guarantee
+from fedward_core import metrics
 from fedward_core.data.generated import generate
 from fedward_core.data.images import read_images
 from fedward_core.errors import ModelError, StudyError
 from fedward_core.settings import PrivacySettings
+from fedward_core.summary import FEDERATED, Released
 from fedward_core.training.hardware import FLOAT32_CPU, Hardware
 from tests.support.hospitals import hospital_table
 from tests.support.studies import ENSEMBLE, HEAD, JOINT, run_study
@@ -37,7 +40,13 @@ TINY += ("training.deadline=60",)
 def recipe(tmp_path_factory):
     """The joint study's recipe, on a small untrained ViT."""
     folder = tmp_path_factory.mktemp("recipe")
-    overrides = ("model.feature_blocks=[0,2]", "model.views=4", "privacy.noise=coordinator", "rounds=3")
+    overrides = (
+        "model.feature_blocks=[0,2]",
+        "model.views=4",
+        "privacy.noise=coordinator",
+        "privacy.epsilon=30",
+        "rounds=3",
+    )
     return Run(run_study(folder, *HEAD, *VIT, *overrides, f"data.path={hospital_table(folder, 300)}"))
 
 
@@ -98,7 +107,7 @@ def test_features_in_bfloat16_stay_within_the_stated_tolerance(recipe, exported,
     gap = np.abs(
         follow_the_card(exported, images)["probabilities"].numpy() - recipe.predict(*images).probabilities
     )
-    assert 0 < gap.max() < 0.1
+    assert 0 < gap.max() < 0.02
 
 
 @pytest.mark.parametrize(
@@ -124,7 +133,9 @@ def test_onnx_gives_the_same_outputs_and_names_no_path(request, tmp_path, images
         if vit
         else Run(run_study(tmp_path, *JOINT, *TINY, "model.name=mini_resnet"))
     )
-    names = assert_matches_predict(run, run.export(tmp_path / "model", onnx=True), images)
+    folder = run.export(tmp_path / "model", onnx=True)
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    names = assert_matches_predict(run, folder, images)
     assert torch.from_numpy(names["logits"]).softmax(1).numpy() == pytest.approx(
         names["probabilities"].numpy(), abs=1e-4
     )
@@ -177,7 +188,7 @@ def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
     card, config = (exported / "README.md").read_text(), json.loads((exported / "config.json").read_text())
     contract = json.loads((recipe.folder / "ledger.json").read_text())["consortium"]["address"]
     facts = (
-        "ε = 8 and δ = 1e-05",
+        "ε = 30 and δ = 1e-05",
         "everyone but the coordinator",
         recipe.plan.study_id,
         contract,
@@ -185,7 +196,8 @@ def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
     )
     assert all(fact in card for fact in (*facts, recipe.summary.models["all"]))
     assert config["classes"] == list(recipe.plan.settings.classes)
-    assert config["released_test"]["exact"] is False
+    released = metrics.score_histograms(Released.load(recipe.folder).summed(FEDERATED), 4)
+    assert config["released_test"]["accuracy"] == released.accuracy
     assert not re.search(r"(?<!\\)<script|(?<!\\)\]\(http", card)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from clients.global_model import FinishedModel
 from contracts import terms
 from fedward.report.guarantee import guarantee
+from fedward.report.results import Results
 from fedward.run import Run
 from fedward_core import metrics
 from fedward_core.data.catalogue import Catalogue
@@ -14,13 +15,17 @@ from fedward_core.models.bodies import Channels
 from fedward_core.models.classifier import Classifier
 from fedward_core.schema import Schema
 from fedward_core.settings import ModelSettings
-from fedward_core.summary import FEDERATED, Figures, Released
 
 
 class Preprocessing(Schema):
     image_size: int
     mean: Channels
     std: Channels
+
+
+class ReleasedTest(Schema):
+    accuracy: float
+    interval: metrics.Interval
 
 
 class Guarantee(Schema):
@@ -48,7 +53,7 @@ class Description(Schema):
     priors: tuple[float, ...] | None
     preprocessing: Preprocessing
     architecture: ModelSettings
-    released_test: Figures | None
+    released_test: ReleasedTest | None
     privacy: Guarantee
     ledger: OnLedger
     libraries: dict[str, str]
@@ -71,10 +76,12 @@ def describe(
             "They do not hold against a coordinator that added the noise in any of them."
         )
     # Only released figures may travel with the model, and they are of a joint study's last version.
-    summed, released = Released.load(source.folder).summed(FEDERATED), None
-    if summed is not None and settings.kind == "joint" and rounds.get(model_id) == max(rounds.values()):
-        scores = metrics.score_histograms(summed, len(settings.classes))
-        released = Figures.of(scores, settings.classes, exact=not settings.privacy.enabled)
+    released = None
+    if settings.kind == "joint" and rounds and rounds.get(model_id) == max(rounds.values()):
+        found = Results.of(source).as_released([site.name for site in plan.members]).accuracy.shared
+        released = (
+            ReleasedTest(accuracy=found.value, interval=found.interval) if found and found.interval else None
+        )
     return Description(
         name=settings.name,
         hospitals=tuple(dict.fromkeys(site.hospital for site in plan.trainers_of(group))),
@@ -86,7 +93,7 @@ def describe(
             image_size=classifier.settings.image_size, mean=classifier.mean, std=classifier.std
         ),
         architecture=classifier.settings,
-        released_test=released if released and released.images else None,
+        released_test=released,
         privacy=Guarantee(epsilon=provenance.epsilon, delta=provenance.delta, statement=tuple(statement)),
         ledger=OnLedger(
             study=plan.study_id,

@@ -1,5 +1,6 @@
 """The exported model as one ONNX file."""
 
+import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,9 @@ def require_onnx() -> None:
 
 def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
     """Returns the written file as a function, to be checked."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = (
+        "1"  # Read on import. Without it, ONNX Runtime reports to its maker.
+    )
     import onnxruntime
     from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
@@ -35,6 +39,5 @@ def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor
         write_atomically(path, program.model_proto.SerializeToString())
     except (torch.onnx.OnnxExporterError, ValueError) as error:
         raise ModelError(f"The model has no ONNX form ({str(error)[:300]}). Export without --onnx.") from None
-    onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])

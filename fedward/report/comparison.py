@@ -128,7 +128,11 @@ def compare_noised(histograms: dict[str, np.ndarray], classes: int) -> Compariso
         parts = [
             _rate_variance(rate, size, (1, classes - 1), variance) for rate, size in rows if rate is not None
         ]
-        return _normal(found.balanced_accuracy, sum(parts) / len(parts) ** 2) if parts else None
+        return (
+            _normal(found.balanced_accuracy, sum(parts) / len(parts) ** 2)
+            if most_classes_show(found)
+            else None
+        )
 
     shared, alone, gain = accuracy(scores[FEDERATED]), None, None
     if ALONE in scores:
@@ -143,6 +147,11 @@ def compare_noised(histograms: dict[str, np.ndarray], classes: int) -> Compariso
         accuracy=Measure(shared, alone, Estimate(float(sizes.max() / sizes.sum())), gain),
         balanced_accuracy=Measure(balanced(scores[BALANCED]), majority=Estimate(1 / visible)),
     )
+
+
+def most_classes_show(noised: metrics.Scores) -> bool:
+    """If not, a mean over classes is one over the few that the noise happened to favour."""
+    return 2 * noised.recall.count(None) <= len(noised.recall)
 
 
 def _resampled_rates(

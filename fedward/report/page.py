@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from clients.results import Outcome
 from fedward.report import charts, course, plots
+from fedward.report.comparison import most_classes_show
 from fedward.report.guarantee import guarantee
 from fedward.report.results import Results
 from fedward.report.tensorboard import write_scalars
@@ -62,7 +63,7 @@ def _render(run: Run) -> str:
         "percent": "{:.1%}".format,
         "n": "{:,.0f}".format,
     }
-    environment.globals["canvas"] = charts
+    environment.globals |= {"canvas": charts, "most_classes_show": most_classes_show}
     return environment.get_template("report.html").render(
         view="site" if run.is_home else "simulation" if run.is_simulation else "coordinator",
         plan=plan,

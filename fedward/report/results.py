@@ -1,6 +1,5 @@
 """The test results that a folder holds: sites' exact ones, the noised ones that they released, or both."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -62,8 +61,8 @@ class Results:
             self._pooled.probabilities[FEDERATED], self._pooled.labels, self._pooled.patients
         ).auc
 
-    def as_released(self, sites: Iterable[str]) -> Comparison:
-        summed = {name: self.released.summed(name, list(sites)) for name in (FEDERATED, BALANCED, ALONE)}
+    def as_released(self, sites: list[str]) -> Comparison:
+        summed = {name: self.released.summed(name, sites) for name in (FEDERATED, BALANCED, ALONE)}
         histograms = {name: cells for name, cells in summed.items() if cells is not None}
         return compare_noised(histograms, len(self.plan.settings.classes))
 

@@ -11,7 +11,7 @@ from tests.support.studies import HEAD, run_study
 def simulation(tmp_path_factory):
     folder = tmp_path_factory.mktemp("joint")
     overrides = (f"data.path={hospital_table(folder)}", f"name={SCRIPT}", "rounds=4", "report.baseline=true")
-    return Run(run_study(folder, *HEAD, *overrides, "report.tensorboard=true"))
+    return Run(run_study(folder, *HEAD, *overrides, "report.tensorboard=true", "privacy.epsilon=30"))
 
 
 @pytest.fixture(scope="session")

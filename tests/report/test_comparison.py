@@ -73,3 +73,10 @@ def test_pure_noise_gives_no_figure():
         for _ in range(100)
     ]
     assert sum(each.accuracy.shared is not None for each in found) <= 10
+
+
+def test_no_mean_over_classes_is_given_when_most_are_lost_in_the_noise():
+    labels = np.zeros(500, int)
+    cells = metrics.histograms(np.eye(4)[labels], labels, np.ones(500)) + 2 * (-1) ** np.arange(176)
+    found = compare_noised({FEDERATED: cells, BALANCED: cells}, 4)
+    assert (found.accuracy.shared.value, found.balanced_accuracy.shared) == (pytest.approx(1, abs=0.05), None)
