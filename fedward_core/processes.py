@@ -1,7 +1,7 @@
 """Child processes that cannot outlive their owner, even if the owner is killed outright.
 
-Each command runs under a keeper in a session of its own. The keeper ends the whole session when the
-command exits or when the pipe from the owner closes.
+Each command runs under a keeper in a session of its own. The keeper ends all that the command
+started when it exits or when the pipe from the owner closes.
 """
 
 import os
@@ -64,6 +64,7 @@ def wait_for_port(port: int, process: subprocess.Popen[bytes], log: Path) -> Non
 
 
 def _keep(grace: float, command: list[str]) -> int:
+    assert os.getsid(0) == os.getpid(), "A keeper ends its whole session, so that must be its own."
     over = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
@@ -74,13 +75,16 @@ def _keep(grace: float, command: list[str]) -> int:
 
     for wait in (child.wait, lambda: os.read(0, 1)):
         threading.Thread(target=end_after, args=(wait,), daemon=True).start()
-    over.wait()
+    family = _family({psutil.Process()})
+    while not over.wait(1):
+        family = _family(family)
+    family = _family(family)
     if grace and child.poll() is None:
         child.terminate()
         with suppress(subprocess.TimeoutExpired):
             child.wait(grace)
     # Again and again, as a process may start another just before it dies.
-    while others := _others_in_session():
+    while others := (family := _family(family)) - {psutil.Process()}:
         for process in others:
             with suppress(psutil.Error):
                 process.kill()
@@ -88,15 +92,20 @@ def _keep(grace: float, command: list[str]) -> int:
     return child.wait()
 
 
-def _others_in_session() -> list[psutil.Process]:
-    found = []
-    for process in psutil.process_iter():
+def _family(known: set[psutil.Process]) -> set[psutil.Process]:
+    """The living among `known`, the keeper's descendants, and all who share a session with one of them.
+
+    Flower's SuperLink starts a session of its own, and a process whose parent died is nobody's descendant.
+    """
+    sessions, found = set(), set()
+    for process in (*known, *psutil.Process().children(recursive=True)):
         with suppress(psutil.Error, OSError):
-            if (
-                os.getsid(process.pid) == os.getpid() != process.pid
-                and process.status() != psutil.STATUS_ZOMBIE
-            ):
-                found.append(process)
+            if process.is_running():
+                sessions.add(os.getsid(process.pid))
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(pid) in sessions and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                found.add(process)
     return found
 
 
