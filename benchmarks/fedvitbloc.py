@@ -25,6 +25,7 @@ def frozen() -> list[str]:
     backbone = [
         f"model.name={model.name}",
         f"model.feature_blocks={list(model.feature_blocks)}",
+        f"model.focus={model.focus}",
         f"model.views={model.views}",
     ]
     return ["model.train=head", *backbone, "training.local_epochs=2", "training.learning_rate=0.05"]

@@ -104,7 +104,10 @@ def _family(known: set[psutil.Process]) -> set[psutil.Process]:
                 sessions.add(os.getsid(process.pid))
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            if os.getsid(pid) in sessions and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            if (
+                os.getsid(pid) in sessions
+                and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE
+            ):
                 found.add(process)
     return found
 

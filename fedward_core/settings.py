@@ -83,6 +83,8 @@ class ModelSettings(Schema):
     """With `train: lora`, the adapters' rank."""
     feature_blocks: tuple[int, ...] = (-1,)
     """With `train: head` on a ViT, the blocks whose class token and mean patch token are the features."""
+    focus: Annotated[float, Field(ge=0.05, le=10)] | None = None
+    """Use only the mean patch token, weighted by a Gaussian at the image's middle, this share of a side wide."""
     views: Literal[1, 2, 4] = 1
     """With `train: head`, how many flips of each image the features are averaged over."""
     centre: bool = False

@@ -42,6 +42,7 @@ def recipe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipe")
     overrides = (
         "model.feature_blocks=[0,2]",
+        "model.focus=0.2",
         "model.views=4",
         "privacy.noise=coordinator",
         "privacy.epsilon=30",

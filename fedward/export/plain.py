@@ -24,6 +24,7 @@ class PlainForm:
     flips: list[list[int]]
     """For a head on frozen features, the axes to flip for each view. Otherwise empty."""
     taps: list[int]
+    focus: float | None
     tensors: dict[str, Tensor]
 
 
@@ -52,6 +53,7 @@ def plain_form(classifier: Classifier) -> PlainForm:
         head=_source(head),
         flips=[list(axes) for axes in FLIPS[: settings.views]] if backbone else [],
         taps=backbone.taps if backbone else [],
+        focus=settings.focus,
         # Copies, as safetensors refuses tensors that share memory.
         tensors={
             name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()

@@ -36,9 +36,10 @@ class FeatureExtractor(nn.Module):
         super().__init__()
         self.settings, self._seed, self._weights_folder = settings, seed, weights_folder
         self.body = None
+        self._tokens_per_block = 1 if settings.focus else 2
         if settings.name in KNOWN_VITS and settings.feature_blocks:
             self.name, self.mean, self.std = settings.name, HALVES, HALVES
-            self.width = 2 * KNOWN_VITS[settings.name] * len(settings.feature_blocks)
+            self.width = self._tokens_per_block * KNOWN_VITS[settings.name] * len(settings.feature_blocks)
         else:
             self.load()
         self.register_state_dict_pre_hook(_load_first)
@@ -51,7 +52,8 @@ class FeatureExtractor(nn.Module):
         settings = self.settings
         untrained = not (settings.pretrained or settings.weights_sha256)
         origin = [self._seed, version("torch"), version("timm")] if untrained else settings.weights_sha256
-        recipe = [RECIPE, settings.image_size, settings.feature_blocks, settings.views, self.mean, self.std]
+        pooling = [settings.feature_blocks, settings.focus, settings.views]
+        recipe = [RECIPE, settings.image_size, pooling, self.mean, self.std]
         return hashlib.sha256(json.dumps([self.name, origin, recipe]).encode()).hexdigest()
 
     def load(self) -> nn.Module:
@@ -59,7 +61,7 @@ class FeatureExtractor(nn.Module):
             body = load_body(self.settings, self._seed, self._weights_folder)
             self.name, self.mean, self.std = body.name, body.mean, body.std
             self.taps = _taps(body.module, self.settings)
-            self.width = 2 * body.width * len(self.taps) or body.width
+            self.width = self._tokens_per_block * body.width * len(self.taps) or body.width
             self.body = body.module.requires_grad_(False)
         return self.body
 
@@ -73,7 +75,7 @@ class FeatureExtractor(nn.Module):
         return unit_length(torch.stack(features).mean(0))
 
     def _tokens(self, vit: Any, images: Tensor) -> Tensor:
-        """The class token and the mean patch token of each tapped block, after the final norm."""
+        """Each tapped block after the final norm: its focused mean patch, or its class token and plain mean."""
         tapped = vit.forward_intermediates(
             images,
             indices=self.taps,
@@ -83,6 +85,12 @@ class FeatureExtractor(nn.Module):
             output_fmt="NLC",
             intermediates_only=True,
         )
+        if focus := self.settings.focus:
+            across = torch.linspace(-0.5, 0.5, 2 * vit.patch_embed.grid_size[0] + 1, device=images.device)[
+                1::2
+            ]
+            weights = (-(across[:, None] ** 2 + across**2) / (2 * focus**2)).flatten().softmax(0)
+            return torch.cat([(patches.float() * weights[:, None]).sum(1) for patches, _ in tapped], dim=1)
         parts = [(prefix[:, 0].float(), patches.float().mean(1)) for patches, prefix in tapped]
         return torch.cat([token for pair in parts for token in pair], dim=1)
 

@@ -53,12 +53,12 @@ def test_sealed_message_opens_only_for_its_reader_and_from_its_author(tmp_path):
 OWNER = """
 import sys, time, pathlib
 from fedward_core.processes import kept
-with kept(["sh", "-c", "(trap '' TERM; sleep 60 & echo $!); sleep 60"], log=pathlib.Path(sys.argv[1])):
+with kept(["sh", "-c", "setsid sh -c '(sleep 60 & echo $!); sleep 60'; sleep 60"], log=pathlib.Path(sys.argv[1])):
     time.sleep(60)
 """
 
 
-def test_orphaned_grandchild_ends_when_the_owner_is_killed_outright(tmp_path):
+def test_orphan_in_another_session_ends_when_the_owner_is_killed_outright(tmp_path):
     log, deadline = tmp_path / "log", time.monotonic() + 30
     with subprocess.Popen([sys.executable, "-c", OWNER, log]) as owner:
         while not whole_lines(log) and time.monotonic() < deadline:

@@ -62,3 +62,18 @@ def test_backbone_stays_frozen_in_training_mode():
 def test_impossible_taps_are_refused(name, blocks):
     with pytest.raises(ModelError, match="feature_blocks"):
         backbone(name, feature_blocks=blocks)
+
+
+def test_focus_averages_the_patch_tokens_around_the_middle():
+    wide, narrow, plain = backbone(focus=10), backbone(focus=0.05), backbone()
+    side = plain.settings.image_size
+    images = torch.randn(2, 3, side, side, generator=torch.Generator().manual_seed(0))
+    ((patches, _),) = plain.load().forward_intermediates(
+        images, indices=1, norm=True, return_prefix_tokens=True, intermediates_only=True
+    )
+    cells = patches.shape[-1]
+    middle = slice((cells - 1) // 2, cells // 2 + 1)
+    for extractor, pooled in ((wide, patches), (narrow, patches[:, :, middle, middle])):
+        expected = torch.nn.functional.normalize(pooled.mean((2, 3)))
+        torch.testing.assert_close(extractor(images), expected, atol=1e-3, rtol=0)
+    assert (wide.width * 2, len({wide.identity, narrow.identity, plain.identity})) == (plain.width, 3)

@@ -11,6 +11,7 @@ model:
   image_size: 224
   train: head
   feature_blocks: [5, 8, 11]
+  focus: 0.16
   views: 2
   centre: true
 training:
