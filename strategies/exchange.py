@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from flwr.app import Message
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedward_core import messages
@@ -13,6 +14,7 @@ from fedward_core.messages import Instruction, Reply
 from strategies.study import Study
 
 SILENT, OFFLINE = "no answer before the deadline", "offline"
+_FLOWER_CAUSES = {ErrorCode.MESSAGE_UNAVAILABLE: SILENT, ErrorCode.NODE_UNAVAILABLE: OFFLINE}
 _POLL_SECONDS = 0.02
 
 
@@ -73,5 +75,5 @@ class Exchange:
 
 def _cause(message: Message, reply: Reply | None) -> str:
     if message.has_error():
-        return f"Flower reported {message.error.reason!r:.300}"
+        return _FLOWER_CAUSES.get(message.error.code, f"Flower reported {message.error.reason!r:.300}")
     return reply.refusal if reply and reply.refusal else "a malformed reply"
