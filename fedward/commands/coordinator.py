@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, command, family
+from fedward_core.errors import StudyError
 from fedward_core.text import printable
 
 if TYPE_CHECKING:
@@ -44,6 +45,9 @@ def add_commands(commands: Commands) -> None:
         "--listen", metavar="HOST:PORT", help="such as 0.0.0.0:8443; by default only this machine can connect"
     )
     add(status)
+    parser = add(claim)
+    parser.add_argument("study", metavar="STUDY")
+    parser.add_argument("--close", action="store_true", help="first end an unfinished study, for good")
 
 
 def init(arguments: Namespace) -> None:
@@ -121,6 +125,22 @@ def status(arguments: Namespace) -> None:
     from fedward.deployment.status import print_coordinator
 
     print_coordinator(_home(arguments))
+
+
+def claim(arguments: Namespace) -> None:
+    """Take back what no site earned of a closed study's reward pool, or after a year what none claimed."""
+    from fedward.deployment.lifetime import is_running
+    from fedward.deployment.presence import Presence
+    from fedward.deployment.standings import ledger_of
+
+    home = _home(arguments)
+    ledger = ledger_of(home, home.issued(arguments.study), Presence.load(home.folder).chain)
+    if ledger is None or not is_running(home.folder):
+        raise StudyError(f'"{arguments.study}" has not begun, or the coordinator is not running. Start it.')
+    if arguments.close:
+        ledger.close()
+    ledger.claim()
+    print(f"Whatever was due has been paid to {ledger.signer.address}.")
 
 
 def _home(arguments: Namespace) -> "CoordinatorHome":

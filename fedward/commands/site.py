@@ -46,10 +46,13 @@ def add_commands(commands: Commands) -> None:
 
     for run in (check, start, status):
         add(run)
-    revoking = add(revoke)
-    for parser in (revoking, add(withdraw), add(claim)):
+    revoking, claiming = add(revoke), add(claim)
+    for parser in (revoking, add(withdraw), claiming):
         parser.add_argument("study", metavar="STUDY", help="its name, or the start of its id")
     revoking.add_argument("site", metavar="SITE")
+    claiming.add_argument(
+        "--close", action="store_true", help="first end a study that has stood still for 30 days"
+    )
 
 
 def init(arguments: Namespace) -> None:
@@ -190,6 +193,8 @@ def claim(arguments: Namespace) -> None:
     if not plan.settings.ledger.reward_pool:
         raise LedgerError(f'"{plan.settings.name}" has no reward pool, so there is nothing to claim.')
     with ledger_of(home, plan) as ledger:
+        if arguments.close:
+            ledger.close()
         ledger.claim()
         wei = ledger.reward(home.settings.name)
     home.log("claimed", study=plan.study_id, wei=wei)
@@ -203,18 +208,11 @@ def _home(arguments: Namespace) -> "Home":
 
 
 def _study(arguments: Namespace) -> tuple["Home", "Plan"]:
-    home, wanted = _home(arguments), arguments.study
-    plans = map(home.approved_plan, home.studies())
-    found = [
-        plan
-        for plan in plans
-        if wanted == plan.settings.name or (wanted and plan.study_id.startswith(wanted))
-    ]
-    if len(found) != 1:
-        raise StudyError(
-            f'{len(found)} approved studies match "{wanted}". Take an id from `fedward site status`.'
-        )
-    return home, found[0]
+    from fedward.run import Run
+
+    if not arguments.study:
+        raise StudyError("STUDY is empty. Take a name or an id from `fedward site status`.")
+    return (home := _home(arguments)), Run(home.folder, study=arguments.study).plan
 
 
 def _refuse_inside(home: "Home", out: Path) -> None:

@@ -103,7 +103,9 @@ def _releases(plan: Plan, member: Member) -> Rows:
             readers = f"{holders}, as a sum. The coordinator adds them up and holds no key."
         else:
             readers = f"THE COORDINATOR, as they are not encrypted. {holders} get their sum."
-        rows.append(("Class counts, and a model update each round", readers))
+        update = "Class counts, mean features, and a model update each round"
+        where = "by the coordinator, once summed" if settings.coordinator_adds_noise else "here"
+        rows.append((f"{update}, {f'noised {where}' if settings.privacy.enabled else 'EXACT'}", readers))
     if member.trains and settings.kind == "ensemble":
         answers = f"The model's answers on up to {settings.ensemble.query_budget:,} images per asking site"
         rows.append((answers, "The site that asks. Many answers reveal a model."))

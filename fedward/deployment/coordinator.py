@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -37,19 +37,21 @@ class Coordinator:
         self._chain = f"http://127.0.0.1:{self._ports[CHAIN]}"
         self._standings = Standings(home, self._chain)
         self._gateway = Gateway(home, self._ports, self._may_use)
-        self._services = ExitStack()
+        self._services = {service: ExitStack() for service in self._ports}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._conducting: Path | None = None
         self._saved: tuple[object, float] = None, 0.0
 
     def serve(self, listen: Endpoint) -> NoReturn:
-        with lifetime.running_in(self._home.folder), transport.background_loop() as loop, self._services:
+        with lifetime.running_in(self._home.folder), transport.background_loop() as loop:
             loop.call(self._gateway.listen(listen))
             self._say(
                 "started", f"The gateway listens on {listen}. Sites call {self._home.consortium.gateway}."
             )
             with (
-                lifetime.repeating(self._keep_services_up, _TICK_SECONDS),
+                self._services[CHAIN],
+                self._services[DEALER],
+                lifetime.repeating(self._keep_services_up, _RETRY_SECONDS),
                 lifetime.repeating(self._save_presence, _TICK_SECONDS),
                 lifetime.repeating(self._standings.refresh, STANDINGS_SECONDS),
             ):
@@ -116,20 +118,18 @@ class Coordinator:
             self._keep_up(DEALER, ["fedward.deployment.dealer", self._home.folder])
 
     def _keep_up(self, service: str, module: Sequence[str | Path]) -> None:
-        process = self._processes.get(service)
+        process, running = self._processes.get(service), self._services[service]
         if process is None or process.poll() is not None:
+            running.close()
             if process:
                 self._say("restarted", f"The {service} stopped, and starts again. See {service}.log.")
             command = [sys.executable, "-P", "-m", *module, str(self._ports[service])]
-            self._processes[service] = self._services.enter_context(
-                kept(command, log=self._home.folder / f"{service}.log")
-            )
+            log = self._home.folder / f"{service}.log"
+            self._processes[service] = running.enter_context(kept(command, log=log))
 
     def _presence(self) -> Presence:
-        conducting = self._conducting
-        return Presence(
-            sites=dict(self._gateway.sightings), conducting=conducting.name if conducting else None
-        )
+        study = self._conducting.name if self._conducting else None
+        return Presence(sites=dict(self._gateway.sightings), conducting=study, chain=self._chain)
 
     def _save_presence(self) -> None:
         presence = self._presence()
@@ -140,4 +140,5 @@ class Coordinator:
 
     def _say(self, event: str, text: str, **details: object) -> None:
         self._home.log(event, text=text, **details)
-        print(printable(text), flush=True)
+        with suppress(OSError):
+            print(printable(text), flush=True)

@@ -34,6 +34,7 @@ from fedward_core.errors import UnreachableError
 PREFIX = "/v1/fleet/"
 HOLD_SECONDS = 20.0
 """A SuperNode sleeps 3 s after an empty answer, and waits 30 s for one. So its question is held open."""
+_POLLS_PER_SECOND = 60
 _PASSED_ON = (
     "send-node-heartbeat",
     "deactivate-node",
@@ -169,7 +170,7 @@ class Fleet:
                     if response.body:
                         node.unconfirmed = node.unanswered = response
                         return response
-                await asyncio.sleep(_pause_after(waited))
+                await self._pause_after(waited)
         return Response(HTTPStatus.OK)
 
     async def _object(self, node: _Node, body: bytes) -> Response:
@@ -179,7 +180,11 @@ class Fleet:
             response, waited = await self._call(node, "pull-object", body), time.monotonic() - started
             if response.body != _NOT_YET or waited > HOLD_SECONDS:
                 return response
-            await asyncio.sleep(_pause_after(waited))
+            await self._pause_after(waited)
+
+    async def _pause_after(self, waited: float) -> None:
+        """However many sites wait, they share the SuperLink's time for polls."""
+        await asyncio.sleep(max(min(1.0, 0.05 + waited / 8), len(self._nodes) / _POLLS_PER_SECOND))
 
     async def _call(self, node: _Node, call: str, body: bytes) -> Response:
         if self._superlink.is_closed:
@@ -198,10 +203,6 @@ class Fleet:
 
 
 _NOT_YET = PullObjectResponse(object_found=True).SerializeToString()
-
-
-def _pause_after(waited: float) -> float:
-    return min(1.0, 0.05 + waited / 8)
 
 
 def _only_replies_from(node: _Node, body: bytes) -> bool:

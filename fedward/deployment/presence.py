@@ -15,7 +15,7 @@ from fedward_core.settings import Hex32
 GREETING_PATH = "/v1/greeting"
 CHAIN, DEALER = "chain", "dealer"
 """The tunnels' names."""
-GREETING_SECONDS = 1.0
+GREETING_SECONDS = 2.0
 SILENCE_SECONDS = 30.0
 MAX_APPROVALS = 1000
 
@@ -45,11 +45,12 @@ class Sighting(Schema):
 
 
 class Presence(Schema):
-    """`presence.json`: each site's last greeting."""
+    """`presence.json`: each site's last greeting, and what the running coordinator is at."""
 
     format: Literal[1] = 1
     sites: dict[str, Sighting] = Field(default_factory=dict)
     conducting: str | None = None
+    chain: str = ""
 
     @classmethod
     def load(cls, home: Path) -> Self:

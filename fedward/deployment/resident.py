@@ -39,9 +39,7 @@ class Resident:
         try:
             self._node.take_task()
         except Exception as error:
-            # The SuperNode would wait for this reply. Asked again, the site repeats its saved answer.
             self._say("interrupted", f"A reply could not be handed to the SuperNode: {error}")
-            self._node.follow(None)
 
     def _keep_in_touch(self) -> None:
         approved = [plan.digest for plan in plans_of(self._home, self._link.consortium)]

@@ -10,6 +10,14 @@ from fedward_core.errors import FedwardError
 from fedward_core.plan import Plan
 
 
+def ledger_of(home: CoordinatorHome, run: Path, chain: str) -> Ledger | None:
+    """None until the study has begun. `chain` is the embedded chain's address."""
+    if not (path := run / "ledger.json").exists():
+        return None
+    plan, deployment = Plan.load(run / "plan.json"), Deployment.model_validate_json(path.read_bytes())
+    return Ledger(plan, deployment, plan.settings.ledger.rpc or chain, home.identity)
+
+
 class Standings:
     def __init__(self, home: CoordinatorHome, chain: str) -> None:
         self.removed: dict[Path, frozenset[str]] = {}
@@ -25,17 +33,15 @@ class Standings:
         faults = []
         for run in self._home.runs():
             try:
-                self.follow(run)
+                self._follow(run)
             except FedwardError as fault:  # One study's own chain may be away while the others go on.
                 faults.append(fault)
         if faults:
             raise faults[0]
 
-    def follow(self, run: Path) -> None:
+    def _follow(self, run: Path) -> None:
         plan, removed = Plan.load(run / "plan.json"), frozenset[str]()
-        if (path := run / "ledger.json").exists():
-            deployment = Deployment.model_validate_json(path.read_bytes())
-            ledger = Ledger(plan, deployment, plan.settings.ledger.rpc or self._chain, self._home.identity)
+        if ledger := ledger_of(self._home, run, self._chain):
             removed = ledger.removed()
             # Votes and claims go on after a study ends.
             if ending_of(run) and self._exported.get(run) != (

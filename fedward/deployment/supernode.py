@@ -48,7 +48,15 @@ class SuperNode:
 
     def take_task(self) -> None:
         """Answer the waiting message, if there is one."""
-        port = self._port
+        process, port = self._process, self._port
+        try:
+            self._take_task(port)
+        except Exception:
+            if process:  # It would wait for this reply for ever. Asked again, the site repeats its answer.
+                process.terminate()
+            raise
+
+    def _take_task(self, port: int) -> None:
         signer = SuperExecAuthHttpInterceptor(
             master_secret=self._secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
         )

@@ -108,4 +108,8 @@ def test_each_site_claims_its_share_even_after_leaving(rough):
     said = [rough.fedward(site, f"site claim home {STUDY}") for site in SITES]
     shares = [int(text.split()[3].replace(",", "")) for text in said]
     assert all(shares)
+    rough.fedward("hub", f"coordinator claim hub {STUDY}")
+    ledger = rough.site("north", STUDY).ledger
+    node, contract = ledger.contracts[0].node, ledger.deployment.consortium.address
     assert POOL - len(SITES) <= sum(shares) <= POOL
+    assert int(node.ask("eth_getBalance", contract, "latest"), 16) == 0

@@ -31,7 +31,16 @@ def test_a_site_predicts_with_the_ensemble(guided):
         rows = list(csv.DictReader(file))
     assert len(rows) == len(list(guided.desk("north").glob("images/benign/*")))
     assert all(sum(float(row[name]) for name in CLASSES) == pytest.approx(1, abs=1e-4) for row in rows)
-    assert all("north" in {line["asker"] for line in guided.log(site, "answered")} for site in SITES[1:])
+
+
+def test_prediction_asks_the_other_hospitals_models(guided):
+    weights = Summary.load(guided.run("ensemble")).ensemble.weights
+    asker, _, owner = sorted(SITES, key=lambda site: weights[f"{site} hospital"])
+    before = len(guided.log(owner, "answered"))
+    guided.fedward(asker, "predict home images --out all.csv --study ensemble")
+    answered = guided.log(owner, "answered")[before:]
+    assert {line["asker"] for line in answered} == {asker}
+    assert sum(line["images"] for line in answered) == len(list(guided.desk(asker).glob("images/*/*")))
 
 
 def test_a_rehearsal_reads_no_real_image_and_spends_nothing(guided):
@@ -44,6 +53,7 @@ def test_a_rehearsal_reads_no_real_image_and_spends_nothing(guided):
         home = guided.home(site)
         images = Catalogue.load(home.study_folder(trial) / "catalogue.json").images
         assert images
+        assert Summary.load(guided.run("trial")).generated_data
         assert all(str(home.folder / "generated") in image for image in images)
 
 

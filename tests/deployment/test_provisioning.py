@@ -18,6 +18,7 @@ from fedward.deployment.coordinator_home import CoordinatorHome
 from fedward.deployment.gateway import Gateway
 from fedward.deployment.presence import CHAIN, Greeting
 from fedward.deployment.uplink import uplink
+from fedward.run import Run
 from fedward_core import messages
 from fedward_core.errors import PlanError, PolicyError
 from fedward_core.identity import Identity
@@ -173,6 +174,14 @@ def test_a_rehearsal_cannot_be_given_real_images(made):
     real.save(home.study_folder(plan.study_id) / "catalogue.json")
     with pytest.raises(PolicyError, match="only generated"):
         made.site("north", "trial").catalogue  # noqa: B018
+
+
+def test_a_rehearsals_model_is_used_only_by_name(made):
+    made.issue("trial", f"{JOINT} --rehearsal")
+    for study in ("first", "trial"):
+        made.approve(study, "north")
+    home = made.home("north").folder
+    assert (Run(home).plan, Run(home, study="trial").plan) == (made.plan("first"), made.plan("trial"))
 
 
 def test_calling_a_plan_a_rehearsal_makes_it_another_study(made):

@@ -3,13 +3,10 @@
 import os
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-import numpy as np
 import pytest
 
-from fedward.run import Run
 from tests.support.deployment import JOINT, SITES, SMALL, Consortium, wait_for
 
 pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
@@ -50,7 +47,7 @@ def test_a_site_that_hangs_is_left_behind_at_the_deadline(consortium):
     consortium.issue("hang", f"{JOINT} rounds=3 training.deadline=20")
     order = consortium.fault("north", "hang", 1, "pause")
     consortium.approve("hang")
-    wait_for(lambda: "north: " in consortium.notes("hang"), "the deadline")
+    wait_for(lambda: "north: no answer before the deadline" in consortium.notes("hang"), "the deadline")
     order.unlink()
     consortium.assert_sound("hang")
     versions = consortium.versions("hang")
@@ -70,18 +67,15 @@ def test_a_round_with_too_few_hospitals_is_not_released_and_can_be_resumed(conso
     consortium.assert_sound("few")
 
 
-def test_prediction_outlasts_a_dealer_killed_mid_inference(consortium):
-    home = Run(consortium.home("north").folder, study=consortium.plan("ensemble").study_id)
-    images = consortium.desk("north") / "images"
-    expected = home.predict(images).probabilities
-    orders = [consortium.fault(site, "ensemble", "query", "pause") for site in ("south", "east")]
-    with ThreadPoolExecutor() as pool:
-        asking = pool.submit(home.predict, images)
-        wait_for(lambda: any(order.with_suffix(".reached").exists() for order in orders), "a query")
-        consortium.process("hub", "fedward.deployment.dealer").kill()
-        for order in orders:
-            order.unlink()
-        np.testing.assert_allclose(asking.result(300).probabilities, expected, atol=0.01)
+def test_an_ensemble_outlasts_a_dealer_killed_mid_inference(consortium):
+    consortium.issue("dealt", f"kind=ensemble {SMALL} rounds=1")
+    order = consortium.fault("south", "dealt", "query", "pause")
+    consortium.approve("dealt")
+    consortium.reach(order)
+    consortium.process("hub", "fedward.deployment.dealer").kill()
+    order.unlink()
+    consortium.assert_sound("dealt")
+    assert consortium.site("north", "dealt").ledger.counts().keys() == set(SITES)
     assert "The dealer stopped, and starts again" in (consortium.folder / "hub.log").read_text()
 
 
