@@ -119,24 +119,26 @@ def compare_noised(histograms: dict[str, np.ndarray], classes: int) -> Compariso
     if sizes.sum() < FEWEST_PATIENTS or not visible:
         return Comparison(exact=False, patients=scores[FEDERATED].images)
 
-    def accuracy(found: metrics.Scores) -> Estimate:
-        cells = (classes, classes * (classes - 1))
-        return _normal(found.accuracy, _rate_variance(found.accuracy, found.images, cells, variance))
+    # Making counts non-negative drags the rates towards chance, so intervals lie around the raw ones.
+    raw = {name: cells[: classes**2].reshape(classes, classes) for name, cells in histograms.items()}
 
-    def balanced(found: metrics.Scores) -> Estimate | None:
-        rows = [(recall, sum(row)) for recall, row in zip(found.recall, found.confusion, strict=True)]
+    def accuracy(name: str) -> Estimate:
+        rate, spread = _rate(raw[name].trace(), raw[name].sum(), (classes, classes**2), variance)
+        return _normal(scores[name].accuracy, rate, spread)
+
+    def balanced(name: str) -> Estimate | None:
+        if not most_classes_show(scores[name]):
+            return None
+        shown = [label for label, recall in enumerate(scores[name].recall) if recall is not None]
         parts = [
-            _rate_variance(rate, size, (1, classes - 1), variance) for rate, size in rows if rate is not None
+            _rate(raw[name][label, label], raw[name][label].sum(), (1, classes), variance) for label in shown
         ]
-        return (
-            _normal(found.balanced_accuracy, sum(parts) / len(parts) ** 2)
-            if most_classes_show(found)
-            else None
-        )
+        rate, spread = np.mean(parts, axis=0).tolist()
+        return _normal(scores[name].balanced_accuracy, rate, spread / len(shown))
 
-    shared, alone, gain = accuracy(scores[FEDERATED]), None, None
+    shared, alone, gain = accuracy(FEDERATED), None, None
     if ALONE in scores:
-        alone = accuracy(scores[ALONE])
+        alone = accuracy(ALONE)
         # The pairing is unknown here. Taking the two as independent errs on the wide side.
         reach = np.hypot(*(np.ptp(each.interval or ()) / 2 for each in (shared, alone)))
         gap = shared.value - alone.value
@@ -145,7 +147,7 @@ def compare_noised(histograms: dict[str, np.ndarray], classes: int) -> Compariso
         exact=False,
         patients=scores[FEDERATED].images,
         accuracy=Measure(shared, alone, Estimate(float(sizes.max() / sizes.sum())), gain),
-        balanced_accuracy=Measure(balanced(scores[BALANCED]), majority=Estimate(1 / visible)),
+        balanced_accuracy=Measure(balanced(BALANCED), majority=Estimate(1 / visible)),
     )
 
 
@@ -177,14 +179,15 @@ def _resampled_rates(
     return right.sum(axis=1) / sizes.sum(axis=1), recalls.sum(axis=1) / (sizes > 0).sum(axis=1)
 
 
-def _rate_variance(rate: float, size: float, cells: tuple[int, int], noise_variance: float) -> float:
-    """Of hits / size, where noise was added to `cells` counts of hits and of misses."""
-    size = max(size, 1)
-    rate = (rate * size + 2) / (size + 4)  # Agresti and Coull's, so that 0% and 100% keep some doubt.
-    noise = noise_variance * (cells[0] * (1 - rate) ** 2 + cells[1] * rate**2)
-    return rate * (1 - rate) / size + noise / size**2
+def _rate(hits: float, size: float, cells: tuple[int, int], noise_variance: float) -> tuple[float, float]:
+    """hits / size and its variance, where each is a sum of so many noised `cells`, and size includes hits."""
+    size = max(float(size), 1)
+    hits = min(max(float(hits), 0), size)
+    rate = (hits + 2) / (size + 4)  # Agresti and Coull's, so that 0% and 100% keep some doubt.
+    noise = noise_variance * (cells[0] * (1 - rate) ** 2 + (cells[1] - cells[0]) * rate**2)
+    return hits / size, rate * (1 - rate) / size + noise / size**2
 
 
-def _normal(value: float, variance: float) -> Estimate:
+def _normal(value: float, middle: float, variance: float) -> Estimate:
     reach = 1.96 * variance**0.5
-    return Estimate(value, (max(value - reach, 0.0), min(value + reach, 1.0)))
+    return Estimate(value, (min(max(middle - reach, 0.0), value), max(min(middle + reach, 1.0), value)))

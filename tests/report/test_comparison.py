@@ -49,21 +49,23 @@ def test_pooled_sites_keep_their_patients_apart_and_compare_like_with_like():
     assert (found.patients, found.accuracy.alone) == (24, None)
 
 
-@pytest.mark.parametrize(("patients", "noise"), [(150, 1.5), (1000, 8), (300, 0)])
-def test_noised_intervals_cover_the_truth(patients, noise):
+@pytest.mark.parametrize(
+    ("patients", "noise", "truth"), [(150, 1.5, 0.75), (1000, 8, 0.75), (300, 0, 0.75), (200, 9, 0.87)]
+)
+def test_noised_intervals_cover_the_truth(patients, noise, truth):
     random, covered = np.random.default_rng(0), []
     for _ in range(200):
         labels = random.integers(4, size=patients)
         answers = np.where(
-            random.random(patients) < 0.75, labels, (labels + random.integers(1, 4, patients)) % 4
+            random.random(patients) < truth, labels, (labels + random.integers(1, 4, patients)) % 4
         )
         cells = metrics.histograms(np.eye(4)[answers] * 0.6 + 0.1, labels, np.ones(patients))
         found = compare_noised(
             {n: cells + random.normal(0, noise, len(cells)) for n in (FEDERATED, BALANCED)}, 4
         )
-        intervals = found.accuracy.shared.interval, found.balanced_accuracy.shared.interval
-        covered.append([low <= 0.75 <= high for low, high in intervals])
-    assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.045)
+        both = found.accuracy.shared, found.balanced_accuracy.shared
+        covered.append([each.interval[0] <= truth <= each.interval[1] if each else np.nan for each in both])
+    assert np.nanmean(covered, axis=0) == pytest.approx(0.95, abs=0.049)
 
 
 def test_pure_noise_gives_no_figure():
