@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedward_core.dp.schedule import Schedule
 from fedward_core.encoding import Encoding, capacity_of
-from fedward_core.errors import PlanError
+from fedward_core.errors import ModelError, PlanError
 from fedward_core.models.checks import check_trainable
 from fedward_core.models.classifier import build
 from fedward_core.mpc.tracing import trace
@@ -14,20 +14,14 @@ from fedward_core.versions import RoundTerms
 
 def check_plan(plan: Plan, weights: Path) -> None:
     """Refuse a model that cannot be built, trained privately or served, and noise that cannot be had."""
-    settings, classes = plan.settings, len(plan.settings.classes)
-    for model_settings, group in {plan.model_of(group): group for group in plan.groups}.items():
-        check_trainable(
-            model_settings, classes, private_training=settings.privacy.enabled, weights_folder=weights
-        )
-        if settings.kind == "joint" and not settings.privacy.site_level:
-            continue
-        model = build(model_settings, classes, 0, private_training=True, weights_folder=weights)
-        if settings.kind == "ensemble":
-            trace(model.for_encryption(), model.input_shape)
-        if settings.privacy.site_level:
-            capacity = capacity_of(plan, group)
-            terms = RoundTerms(study="", group=group, round=1, parent="", key_epoch=0, capacity=capacity)
-            Encoding.of(plan, terms, model.parameter_count).bound(1)
+    settings = plan.settings
+    for model, group in {plan.model_of(group): group for group in plan.groups}.items():
+        try:
+            _check_model(plan, group, weights)
+        except ModelError as error:
+            entries = settings.ensemble.models if settings.kind == "ensemble" else ()
+            key = f"ensemble.models.{entries.index(model)}" if entries else "model"
+            raise ModelError(f"{error} Its settings are {key}.KEY=VALUE.") from None
     smallest = min((member for member in plan.members if member.trains), key=lambda member: member.size)
     try:
         Schedule(plan).for_round(smallest, settings.rounds)
@@ -35,3 +29,18 @@ def check_plan(plan: Plan, weights: Path) -> None:
         raise PlanError(
             "No amount of noise reaches this ε and δ. Raise privacy.epsilon or privacy.delta."
         ) from None
+
+
+def _check_model(plan: Plan, group: str, weights: Path) -> None:
+    settings, classes, chosen = plan.settings, len(plan.settings.classes), plan.model_of(group)
+    check_trainable(chosen, classes, private_training=settings.privacy.enabled, weights_folder=weights)
+    if settings.kind == "joint" and not settings.privacy.site_level:
+        return
+    model = build(chosen, classes, 0, private_training=True, weights_folder=weights)
+    if settings.kind == "ensemble":
+        trace(model.for_encryption(), model.input_shape)
+    if settings.privacy.site_level:
+        terms = RoundTerms(
+            study="", group=group, round=1, parent="", key_epoch=0, capacity=capacity_of(plan, group)
+        )
+        Encoding.of(plan, terms, model.parameter_count).bound(1)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -62,8 +63,9 @@ class Grid:
         sigma = self.noise_multiplier * self.sensitivity * math.sqrt(len(counts))
         totals = np.maximum(sizes if self.balanced else [math.fsum(sizes)], max(3 * sigma, 1 / COUNT_STEPS))
         guessing = 1.0 if self.balanced else float(sizes.max() / totals[0])
-        # The largest of K noisy gains is about √(2 ln K) deviations by chance alone.
-        luck = sigma * math.sqrt(2 * math.fsum(totals**-2.0)) * math.sqrt(2 * math.log(len(hits)))
+        # Noise lifts some candidate this far above a given one in at most 1 study of 40.
+        deviations = NormalDist().inv_cdf(1 - 0.025 / (len(hits) - 1))
+        luck = sigma * math.sqrt(2 * math.fsum(totals**-2.0)) * deviations
         return np.array([math.fsum(row / totals) for row in hits]), guessing, luck
 
 

@@ -79,3 +79,12 @@ def test_one_patient_moves_the_counts_by_at_most_the_sensitivity(seed):
 
     for patient in set(patients):
         assert np.linalg.norm(count(patients >= 0) - count(patients != patient)) <= grid.sensitivity + 1e-9
+
+
+def test_noise_alone_seldom_moves_the_weights():
+    random, grid = np.random.default_rng(0), Grid(candidates_for(3, 0), 2, False, noise_multiplier=2)
+    noised = (
+        counts_of(80, 80, 80, 80)[0] + random.normal(0, 2 * grid.sensitivity * COUNT_STEPS, grid.shape)
+        for _ in range(1000)
+    )
+    assert np.mean([max(grid.choose([counts.astype(int)])) == 1 for counts in noised]) < 0.04
