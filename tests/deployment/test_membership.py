@@ -86,3 +86,24 @@ def test_a_hospital_brings_the_model_of_its_own_federation(own_consortium, tmp_p
         assert shared.versions("all", "north") == {}
         assert len(shared.home("edge1").budget.spent()) == 2
         shared.fedward("south", "predict home images --out predictions.csv")
+
+
+def test_a_site_without_data_joins_a_finished_ensemble_to_predict(own_consortium):
+    consortium = own_consortium
+    consortium.create("north", "south")
+    consortium.issue("done", f"kind=ensemble {SMALL} rounds=1")
+    consortium.approve("done")
+    consortium.assert_sound("done")
+    spent = consortium.home("north").budget.spent()
+
+    consortium.fedward("west", "site init home --name west")
+    consortium.fedward("west", f"site join home {consortium.hub}/consortium.json")
+    consortium.fedward("west", "site card home --inference-only --out card.json")
+    consortium.fedward("hub", f"coordinator admit hub {consortium.desk('west')}/card.json")
+    consortium.fedward("hub", "coordinator amend hub done west")
+    consortium.approve("done")
+    consortium.start("west")
+    consortium.assert_sound("done")
+    consortium.fedward("west", "site check home")
+    assert "Classified 120 images" in consortium.fedward("west", "predict home images --out predictions.csv")
+    assert consortium.home("north").budget.spent() == spent

@@ -61,6 +61,11 @@ class Consortium(ExitStack):
             "PYTHONPATH": f"{faults}{os.pathsep}{ROOT}",
         }
 
+    def __exit__(self, *details):
+        for keeper in self._keepers.values():  # All at once is quicker than in turn.
+            keeper.terminate()
+        return super().__exit__(*details)
+
     def desk(self, party):
         """The party's working directory. A site's holds its generated images."""
         if not (desk := self.folder / party).exists():
