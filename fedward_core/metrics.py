@@ -154,9 +154,11 @@ def score_histograms(summed: ArrayLike, classes: int) -> Scores:
     others = _with_totals(others / _others_scale(classes), sizes.sum() - sizes)
     true, false = _nearest_counts(np.stack([own.sum(axis=0), others.sum(axis=0)]))
     centres = _probability((_EDGES[:-1] + _EDGES[1:]) / 2, classes)
+    confusion = _with_totals(confusion, sizes)
     return _scores(
-        _nearest_counts(_with_totals(confusion, sizes)),
+        _nearest_counts(confusion),
         [list(pair) for pair in zip(own, others, strict=True)],
+        hits=confusion.diagonal(),  # Making the matrix non-negative would pull these towards chance.
         fewest=2 * noise / np.sqrt(precision),
         loss=true @ -np.log(centres) / (sizes.sum() or 1),
         calibration=_calibration(centres, true, true + false),
@@ -184,12 +186,15 @@ def _scores(
     *,
     loss: float,
     calibration: tuple[tuple[float, float, float], ...],
+    hits: Floats | None = None,
     fewest: float = 0,
 ) -> Scores:
     """`tallies` holds, by class, the counts of its own images and of the others' at each rising score."""
     sizes = confusion.sum(axis=1)
-    present = sizes > fewest
-    recall = tuple(float(confusion[c, c] / sizes[c]) if present[c] else None for c in range(len(sizes)))
+    present, right = sizes > fewest, confusion.diagonal() if hits is None else hits
+    recall = tuple(
+        float(np.clip(right[c] / sizes[c], 0, 1)) if present[c] else None for c in range(len(sizes))
+    )
     recalls = [value for value in recall if value is not None]
     aucs, curves = [], []
     for label, (own, others) in enumerate(tallies):
@@ -203,7 +208,7 @@ def _scores(
         curves.append(points)
     return Scores(
         images=round(sizes.sum()),
-        accuracy=float(confusion.trace() / (sizes.sum() or 1)),
+        accuracy=float(np.clip(right.sum() / (sizes.sum() or 1), 0, 1)),
         balanced_accuracy=sum(recalls) / max(len(recalls), 1),
         auc=float(np.clip(np.mean(aucs), 0, 1)) if aucs else None,
         loss=float(loss),

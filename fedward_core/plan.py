@@ -41,6 +41,11 @@ class Member(Party):
 
 
 class Plan(Schema):
+    """An issued plan spells out every value, and its hash covers just the keys that it holds.
+
+    So a setting that a later release adds does not change the id of a study that is under way or done.
+    """
+
     format: Literal[1] = 1
     salt: Hex32
     """Random, so that no two studies share an id and no reader of the ledger can guess the plan."""
@@ -65,9 +70,11 @@ class Plan(Schema):
         party = Party(address=coordinator.address, public_key=coordinator.public_key)
         values = {
             "salt": secrets.token_hex(32),
-            "settings": settings,
+            "format": 1,
+            "settings": settings.model_dump(),
             "coordinator": party,
-            "founders": founders,
+            "founders": [member.model_dump() for member in founders],
+            "added": [],
             "rehearsal": rehearsal,
         }
         return cls.parse(values, source="The plan")
@@ -79,18 +86,23 @@ class Plan(Schema):
         except (OSError, ValueError) as error:
             raise PlanError(f"{path} is not a readable plan ({error}). Get the file again.") from None
 
+    def amended(self, newcomers: Sequence[Member]) -> Self:
+        added = [member.model_dump(exclude_unset=True) for member in self.added]
+        added += [member.model_dump() for member in newcomers]
+        return self.parse(self.model_dump(exclude_unset=True) | {"added": added}, source="The amendment")
+
     def save(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json(indent=2))
+        write_atomically(path, self.model_dump_json(indent=2, exclude_unset=True))
 
     @cached_property
     def study_id(self) -> str:
         """The hash of the plan as first issued. Amendments leave it unchanged."""
-        return _hash(self.model_dump(mode="json", exclude={"added"}))
+        return _hash(self.model_dump(mode="json", exclude_unset=True, exclude={"added"}))
 
     @cached_property
     def digest(self) -> str:
         """The hash of the whole plan, which is what a site approves."""
-        return _hash(self.model_dump(mode="json"))
+        return _hash(self.model_dump(mode="json", exclude_unset=True))
 
     @property
     def members(self) -> tuple[Member, ...]:

@@ -141,3 +141,13 @@ def test_any_noise_leaves_metrics_in_range(classes, multiplier, seed):
     assert all(rate is None or 0 <= rate <= 1 for rate in rates)
     assert min(scores.images, scores.loss, np.min(scores.confusion)) >= 0
     assert all((np.diff(curve, axis=0) >= 0).all() for curve in scores.roc if curve)
+
+
+def test_noise_does_not_pull_released_accuracy_towards_chance():
+    random, labels = np.random.default_rng(0), np.arange(400) % 4
+    answers = np.where(np.arange(400) < 348, labels, (labels + 1) % 4)
+    exact = metrics.histograms(np.eye(4)[answers], labels, np.ones(400))
+    noised = (exact + random.normal(0, 15, exact.shape) for _ in range(300))
+    assert np.mean([metrics.score_histograms(each, 4).accuracy for each in noised]) == pytest.approx(
+        0.87, abs=0.02
+    )

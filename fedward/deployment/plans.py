@@ -56,7 +56,7 @@ def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
     added = [home.card(site).party for site in sites]
     if plan.rehearsal:
         added = [_for_rehearsal(member, plan.settings.ledger.min_size) for member in added]
-    amended = Plan.parse(plan.model_dump() | {"added": [*plan.added, *added]}, source="The amendment")
+    amended = plan.amended(added)
     amended.save(run / "plan.json")
     EventLog(run).note(f"The plan was amended to add {', '.join(sites)}.")
     return amended

@@ -1,3 +1,6 @@
+import hashlib
+import json
+
 import pytest
 from pydantic import ValidationError
 
@@ -94,10 +97,21 @@ def test_plan_is_frozen_and_its_hash_survives_saving(tmp_path):
         plan.settings.rounds = 3
 
 
+def test_plan_from_before_a_setting_existed_keeps_its_id(tmp_path):
+    plan_of().save(path := tmp_path / "plan.json")
+    stored = json.loads(path.read_text())
+    assert "focus" in stored["settings"]["model"]
+    del stored["settings"]["model"]["focus"], stored["added"]
+    path.write_text(json.dumps(stored))
+    then = hashlib.sha256(json.dumps(stored, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    Plan.load(path).amended([member("late")]).save(path)
+    assert Plan.load(path).study_id == then
+
+
 def test_any_setting_changes_the_study_but_an_amendment_only_the_digest():
     plan = plan_of()
     values = plan.model_dump()
-    amended = Plan.parse(values | {"added": [member("late")]}, source="test")
+    amended = plan.amended([member("late")])
     values["settings"]["privacy"]["epsilon"] = 7.9
     assert Plan.parse(values, source="test").study_id != plan.study_id
     assert (amended.study_id == plan.study_id, amended.digest == plan.digest) == (True, False)

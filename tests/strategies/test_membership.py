@@ -12,7 +12,6 @@ from clients.site import Site
 from fedward.run import Run
 from fedward_core import messages
 from fedward_core.errors import IntegrityError, StudyError
-from fedward_core.plan import Plan
 from fedward_core.store import Store
 from fedward_core.versions import Aggregate
 from strategies import membership
@@ -176,7 +175,7 @@ def test_amendment_adds_a_site_without_rekeying_the_rest(tmp_path):
     key = founder.keyring[0]
     settings = SiteSettings(name="late", hospital="late", simulated=True)
     home = Home.create(run / "sites" / "4", settings)
-    plan = Plan.parse(founder.plan.model_dump() | {"added": [home.card(100)]}, source="test")
+    plan = founder.plan.amended([home.card(100)])
     for each in (*(site_of(run, index).home for index in range(3)), home):
         approval.approve(each, plan, founder.catalogue)
     plan.save(run / "plan.json")
