@@ -14,14 +14,16 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from torch import nn
 
-server_app, client_app = ServerApp(), ClientApp()
+server_app = ServerApp()
+client_app = ClientApp()
 
 
 def lenet() -> nn.Module:
+    """The layers of fedward's `lenet`."""
     return nn.Sequential(
-        *(nn.Conv2d(3, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
-        *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 4)),
+        *(nn.Conv2d(3, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(16, 32, 3), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.AvgPool2d(3, 2), nn.Flatten(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 4)),
     )
 
 
