@@ -1,6 +1,7 @@
 """The `fedward` command. Each command imports what it needs only once it runs."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -39,4 +40,8 @@ def run(argv: Sequence[str] | None = None) -> int:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Both clean up as Ctrl-C does.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # An ASCII terminal must not stop a study at its first ε.
     sys.exit(run())

@@ -60,8 +60,8 @@ def load_yaml(path: Path) -> dict[str, Any]:
             values = OmegaConf.to_container(OmegaConf.load(file))
     except (OSError, yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
         raise PlanError(f"{path} cannot be read as YAML. Mend it, and save it as UTF-8: {error}") from None
-    if not isinstance(values, dict):
-        raise PlanError(f"{path} must hold lines of `key: value`.")
+    if not isinstance(values, dict) or not values:
+        raise PlanError(f"{path} holds no settings. Write lines of `key: value`.")
     return {str(key): value for key, value in values.items()}
 
 

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from fedward_core.schema import Schema
 
 MAX_SITES = 1000
 MAX_ENSEMBLE_HOSPITALS = 10
 
+_WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Delta = Annotated[float, Field(ge=1e-12, le=1e-2)]
@@ -38,7 +39,7 @@ class DataSettings(Schema):
     """A table, a folder of class folders, or a MedMNIST `.npz`."""
     medmnist: str | None = None
     """A MedMNIST set to download, such as `pathmnist`."""
-    medmnist_size: Literal[28, 64, 128, 224] = 28
+    medmnist_size: Annotated[Literal[28, 64, 128, 224], _WHOLE_NUMBER] = 28
     """The side of the MedMNIST images to download."""
     generated: Annotated[int, Field(ge=10, le=1_000_000)] | None = None
     """How many generated tiles to use when no real data is named."""
@@ -60,7 +61,8 @@ class PartitionSettings(Schema):
     """How many hospitals, unless the `site` column says."""
     sites_per_hospital: Annotated[int, Field(ge=1, le=MAX_SITES)] = 1
     """How many sites share each hospital's patients."""
-    alpha: Positive = 0.5
+    alpha: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
+Positive = 0.5
     """The Dirichlet concentration: smaller is more skewed."""
 
 
@@ -85,7 +87,7 @@ class ModelSettings(Schema):
     """With `train: head` on a ViT, the blocks whose class token and mean patch token are the features."""
     focus: Annotated[float, Field(ge=0.05, le=10)] | None = None
     """Use only the mean patch token, weighted by a Gaussian at the image's middle, this share of a side wide."""
-    views: Literal[1, 2, 4] = 1
+    views: Annotated[Literal[1, 2, 4], _WHOLE_NUMBER] = 1
     """With `train: head`, how many flips of each image the features are averaged over."""
     centre: bool = False
     """Subtract the study's private mean from the features. Only for a joint study's linear head."""
@@ -112,7 +114,8 @@ class TrainingSettings(Schema):
     """The fewest updates from which a group's round is made."""
     min_hospitals: Count | None = None
     """The fewest hospitals in a joint round. Empty means three, or as many as train in a round if fewer."""
-    deadline: Positive = 3600
+    deadline: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
+Positive = 3600
     """Seconds that the coordinator waits for the sites in each exchange."""
 
 
@@ -123,7 +126,8 @@ class SiteLevelPrivacy(Schema):
     """Its own ε."""
     delta: Delta = 1e-3
     """Its own δ."""
-    clip: Positive = 1.0
+    clip: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
+Positive = 1.0
     """The largest L2 norm of one site's update in a round."""
 
 
@@ -136,7 +140,8 @@ class PrivacySettings(Schema):
     """The δ of (ε, δ)."""
     noise: Literal["sites", "coordinator"] = "sites"
     """Who adds the training noise."""
-    clip: Positive = 1.0
+    clip: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
+Positive = 1.0
     """The largest L2 norm of one patient's gradient."""
     site_level: SiteLevelPrivacy | None = None
 
@@ -144,7 +149,8 @@ class PrivacySettings(Schema):
 class EncryptionSettings(Schema):
     enabled: bool = True
     """Without it the coordinator sees updates and models: for a hospital's own SuperLink, and baselines."""
-    range: Positive = 8.0
+    range: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
+Positive = 8.0
     """How far a weight may move from its initial value. A round that exceeds it stops with an error."""
 
 

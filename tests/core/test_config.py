@@ -74,6 +74,17 @@ def test_key_given_twice_in_a_file_is_refused(tmp_path):
         settings_from([f"config={tmp_path / 'my.yaml'}"])
 
 
+def test_empty_file_is_not_taken_for_the_demo(tmp_path):
+    (tmp_path / "my.yaml").touch()
+    with pytest.raises(PlanError, match="no settings"):
+        settings_from([f"config={tmp_path / 'my.yaml'}"])
+
+
+def test_quoted_numbers_are_numbers():
+    settings = settings_from(["rounds='3'", "data.medmnist_size='64'", "model.views='2'"])
+    assert (settings.rounds, settings.data.medmnist_size, settings.model.views) == (3, 64, 2)
+
+
 def test_one_architecture_can_go_without_pretrained_weights():
     models = settings_from(["study=ensemble", "ensemble.models.0.pretrained=false"]).ensemble.models
     assert [(model.pretrained, model.image_size) for model in models] == [
