@@ -61,8 +61,7 @@ class PartitionSettings(Schema):
     """How many hospitals, unless the `site` column says."""
     sites_per_hospital: Annotated[int, Field(ge=1, le=MAX_SITES)] = 1
     """How many sites share each hospital's patients."""
-    alpha: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
-Positive = 0.5
+    alpha: Positive = 0.5
     """The Dirichlet concentration: smaller is more skewed."""
 
 
@@ -114,8 +113,7 @@ class TrainingSettings(Schema):
     """The fewest updates from which a group's round is made."""
     min_hospitals: Count | None = None
     """The fewest hospitals in a joint round. Empty means three, or as many as train in a round if fewer."""
-    deadline: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
-Positive = 3600
+    deadline: Positive = 3600
     """Seconds that the coordinator waits for the sites in each exchange."""
 
 
@@ -126,8 +124,7 @@ class SiteLevelPrivacy(Schema):
     """Its own ε."""
     delta: Delta = 1e-3
     """Its own δ."""
-    clip: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
-Positive = 1.0
+    clip: Positive = 1.0
     """The largest L2 norm of one site's update in a round."""
 
 
@@ -140,8 +137,7 @@ class PrivacySettings(Schema):
     """The δ of (ε, δ)."""
     noise: Literal["sites", "coordinator"] = "sites"
     """Who adds the training noise."""
-    clip: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
-Positive = 1.0
+    clip: Positive = 1.0
     """The largest L2 norm of one patient's gradient."""
     site_level: SiteLevelPrivacy | None = None
 
@@ -149,8 +145,7 @@ Positive = 1.0
 class EncryptionSettings(Schema):
     enabled: bool = True
     """Without it the coordinator sees updates and models: for a hospital's own SuperLink, and baselines."""
-    range: _WHOLE_NUMBER = BeforeValidator(TypeAdapter(int).validate_python)  # So that a quoted "28" is 28 here too.
-Positive = 8.0
+    range: Positive = 8.0
     """How far a weight may move from its initial value. A round that exceeds it stops with an error."""
 
 
