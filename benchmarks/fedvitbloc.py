@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--frozen", action="store_true")
     parser.add_argument("--epsilons", default="1,8,40")
     parser.add_argument("--seeds", default="0,1,2")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     panels: dict[tuple[str, str, str], Lines] = {}
     scores: dict[str, dict[str, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
     for study, title in SETUPS.items():
@@ -58,7 +58,7 @@ def main() -> None:
         by_epsilon = defaultdict(list)
         for settings in sweep_from([*sweep, f"out={arguments.out / study}"]):
             by_epsilon[settings.privacy.epsilon].append(run_once(settings))
-        for epsilon, runs in by_epsilon.items():
+        for epsilon, runs in sorted(by_epsilon.items()):
             for measure in ("accuracy", "balanced_accuracy", "auc"):
                 scores[measure][title][epsilon] = round(
                     mean(getattr(run.summary.test, measure) for run in runs), 4

@@ -48,7 +48,7 @@ def row_of(run: Run) -> dict[str, float | None]:
 def main() -> None:
     parser = parser_for(__doc__, "stephanie")
     parser.add_argument("--patients", type=int, help="use only this many, drawn at random")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     overrides = [*PAPER, *arguments.overrides]
     if arguments.patients:
         overrides.append(subsample(overrides, arguments.patients, arguments.out))

@@ -27,7 +27,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 def run(argv: Sequence[str] | None = None) -> int:
     """The exit status: 0, 1 for a refusal or failure, 2 for wrong usage, 130 after Ctrl-C."""
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    arguments, left = parser.parse_known_args(argv)
+    # argparse stops gathering KEY=VALUE words at the first option.
+    if left and ("overrides" not in arguments or any(word.startswith("-") for word in left)):
+        parser.error(f"unrecognised arguments: {' '.join(left)}")
+    if left:
+        arguments.overrides += left
     try:
         return arguments.run(arguments) or 0
     except (FedwardError, OSError) as error:

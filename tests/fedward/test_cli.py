@@ -40,3 +40,8 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert not {"numpy", "pydantic", "torch", "flwr", "rich"} & set(loaded)
+
+
+def test_settings_may_follow_an_option(capsys):
+    assert cli.run(["simulate", "seed=1", "--dry-run", "round=3"]) == 1
+    assert 'Did you mean "rounds"' in capsys.readouterr().err
