@@ -26,6 +26,12 @@ def check(home: Home, plan: Plan, catalogue: Catalogue) -> Member:
     settings.policy.check(plan, member)
     if plan.rehearsal and not catalogue.generated:
         raise PolicyError("A rehearsal is not charged, so it may use only generated images.")
+    padded = plan.settings.kind == "ensemble" and plan.settings.privacy.enabled and not plan.rehearsal
+    if padded and catalogue.held_out > member.held_out:
+        raise DataError(
+            f"The site has {catalogue.held_out} validation or test images but declared {member.held_out}, so "
+            "its encrypted queries would tell the exact number. Send a new card."
+        )
     if not member.trains:
         return member
     if not 0 < (held := len(catalogue.split("train"))) <= SIZE_MARGIN * member.size:

@@ -88,7 +88,8 @@ def close(site: Site, instruction: Close, last: bytes | None) -> Reply:
 def count(site: Site, _: Count) -> Reply:
     images = site.catalogue.split("val").images
     counts = releases.tuning_counts(
-        site, lambda: prediction.ask_all(site, prediction.model_ids(site), images)
+        site,
+        lambda: prediction.ask_all(site, prediction.model_ids(site), images, pad_to=site.member.held_out),
     )
     site.ledger.post_counts(counts, site.epsilon)
     return _reply(site)
@@ -108,6 +109,7 @@ def evaluate(site: Site, _: Evaluate) -> Reply:
     if not site.member.trains:
         return _reply(site)
     names = [FEDERATED, BALANCED, *([ALONE] if site.plan.settings.report.release_baseline else [])]
+    names = [name for name in names if name in scored]
     histograms = releases.test_histograms(site, [scored[name] for name in names])
     site.ledger.post_epsilon(site.epsilon)
     return _reply(site, histograms=dict(zip(names, histograms.tolist(), strict=True)))

@@ -63,11 +63,18 @@ class Home:
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         write_atomically(self.folder / "site.yaml", text)
 
-    def card(self, size: int, *, trains: bool = True) -> Member:
+    def card(self, size: int, *, held_out: int = 0, trains: bool = True) -> Member:
         """All that the other members learn of this site."""
         settings, identity = self.settings, self.identity
         keys = {"address": identity.address, "public_key": identity.public_key}
-        return Member(name=settings.name, hospital=settings.hospital, size=size, trains=trains, **keys)
+        return Member(
+            name=settings.name,
+            hospital=settings.hospital,
+            size=size,
+            held_out=held_out,
+            trains=trains,
+            **keys,
+        )
 
     def add_weights(self, file: Path) -> str:
         """Copy in pretrained weights, and return the digest by which a plan names them."""

@@ -1,6 +1,6 @@
 """Using a finished study: the site's own model in the clear, other hospitals' by encrypted inference."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -55,16 +55,24 @@ def predict(site: Site, images: Sequence[str], *, balanced: bool = False) -> np.
 
 
 def ask_all(
-    site: Site, models: dict[str, str], images: Sequence[str], *, weights: Sequence[float] | None = None
+    site: Site,
+    models: dict[str, str],
+    images: Sequence[str],
+    *,
+    weights: Sequence[float] | None = None,
+    pad_to: int = 0,
 ) -> np.ndarray:
-    """Probabilities, models x images x classes. Another hospital's model is not asked if its weight is 0."""
+    """Probabilities, models x images x classes. Another hospital's model is not asked if its weight is 0.
+
+    The owners and the dealer see how many images are asked about, so blank ones make that up to `pad_to`.
+    """
     each = np.zeros((len(models), len(images), len(site.plan.settings.classes)))
-    for index, (group, model_id) in enumerate(models.items() if images else ()):
+    for index, (group, model_id) in enumerate(models.items() if images or pad_to else ()):
         if group == site.plan.group_of(site.member):
             model = FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights)
             each[index] = local.predict(model, Inputs(model, images, site.home.cache))
         elif weights is None or weights[index]:
-            each[index] = _ask(site, group, model_id, images)
+            each[index] = _ask(site, group, model_id, images, pad_to)
     return each
 
 
@@ -75,7 +83,7 @@ def balance(site: Site, outcome: Outcome, probabilities: np.ndarray) -> np.ndarr
     return metrics.balanced(probabilities, priors) if len(priors) else probabilities
 
 
-def _ask(site: Site, owner: str, model_id: str, images: Sequence[str]) -> np.ndarray:
+def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: int) -> np.ndarray:
     plan, removed = site.plan, site.ledger.removed()
     sites = {
         group: [s.name for s in plan.trainers_of(group) if s.name not in removed] for group in plan.groups
@@ -85,14 +93,23 @@ def _ask(site: Site, owner: str, model_id: str, images: Sequence[str]) -> np.nda
         others = {
             group: names for group, names in sites.items() if group not in (owner, site.member.hospital)
         }
-    inputs = Inputs(model_of(site, owner), images, site.home.cache)
+    model, total = model_of(site, owner), max(len(images), pad_to)
+    real = Inputs(model, images, site.home.cache).batches(_BATCH)
+
+    def batches() -> Iterator[np.ndarray]:
+        for start in range(0, total, _BATCH):
+            batch = np.zeros((min(_BATCH, total - start), *model.input_shape), np.float32)
+            part = next(real, batch[:0])
+            batch[: len(part)] = part
+            yield batch
+
     logits = infer(
         link_of(site),
-        inputs.batches(_BATCH),
+        batches(),
         owner=owner,
         owner_sites=sites[owner],
         model_id=model_id,
         others=others,
         deadline=PATIENCE_SECONDS,
     )
-    return softmax(np.concatenate(list(logits)), axis=1)
+    return softmax(np.concatenate(list(logits))[: len(images)], axis=1)

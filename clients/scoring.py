@@ -12,6 +12,7 @@ from clients.results import CurvePoint, Scored
 from clients.site import Site
 from clients.verification import Verified
 from fedward_core import metrics, recipe
+from fedward_core.errors import RangeError
 from fedward_core.summary import ALONE, BALANCED, FEDERATED
 from fedward_core.training import local
 
@@ -33,16 +34,20 @@ def add_curve_point(site: Site, version: Verified, *, always: bool = False) -> N
 def score_test_split(site: Site) -> dict[str, np.ndarray]:
     plan, test = site.plan, site.catalogue.split("test")
     outcome = prediction.settle(site)
-    each = prediction.ask_all(site, outcome.models, test.images, weights=outcome.weights)
+    each = prediction.ask_all(
+        site, outcome.models, test.images, weights=outcome.weights, pad_to=site.member.held_out
+    )
     federated = np.tensordot(outcome.weights, each, 1)
     scored = {FEDERATED: federated, BALANCED: prediction.balance(site, outcome, federated)}
     if plan.settings.report.baseline and site.member.trains:
         if plan.settings.kind == "ensemble":
             scored[ALONE] = each[plan.groups.index(site.group)]
         else:
-            scored[ALONE] = local.predict(
-                _train_alone(site).load_into(model_of(site)), examples_of(site, "test").inputs
-            )
+            try:
+                alone = _train_alone(site).load_into(model_of(site))
+                scored[ALONE] = local.predict(alone, examples_of(site, "test").inputs)
+            except RangeError as error:  # Unclipped, it can diverge at a rate that suits the study.
+                site.home.log("no baseline", study=plan.study_id, reason=str(error))
     counts = np.bincount(site.catalogue.split("train").labels, minlength=len(plan.settings.classes))
     Scored(test.labels, test.patients, counts, scored).save(site.folder)
     return scored

@@ -36,6 +36,8 @@ class Member(Party):
     hospital: Name
     size: Annotated[int, Field(ge=0, le=10**9)]
     """The training images that its operator declares."""
+    held_out: Annotated[int, Field(ge=0, le=10**9)] = 0
+    """A declared bound on its validation images, and on its test images. Its queries are padded to this."""
     trains: bool = True
     """False for a member that joins for inference only."""
 

@@ -40,8 +40,11 @@ class Exchange:
                 sent += len(messages.blob_in(message) or b"")
                 waiting |= dict.fromkeys(self.grid.push_messages([message]), site)
                 self.failures[site] = SILENT
-        while waiting and time.monotonic() - started < self.study.plan.settings.training.deadline:
+        overdue = False
+        while waiting and not overdue:
             time.sleep(min(0.5, _POLL_SECONDS + (time.monotonic() - started) / 20))  # Each poll costs CPU.
+            # One last look after the deadline, so that our own slowness does not lose a reply that came in time.
+            overdue = time.monotonic() - started >= self.study.plan.settings.training.deadline
             for message in self.grid.pull_messages(list(waiting)):
                 site, reply = waiting.pop(message.metadata.reply_to_message_id), messages.reply_in(message)
                 if reply is None or reply.refusal or reply.site != site:

@@ -95,7 +95,7 @@ def _releases(plan: Plan, member: Member) -> Rows:
     noised = "Noised" if settings.privacy.enabled else "EXACT"
     everyone = "The coordinator and every member"
     rows: Rows = [
-        ("Its name, keys, declared size, ε spent, and hashes of updates", "Whoever reads the ledger")
+        ("Its name, keys, declared sizes, ε spent, and hashes of updates", "Whoever reads the ledger")
     ]
     if member.trains and group in plan.training_groups:
         holders = "The member sites" if settings.kind == "joint" else f"The sites of {member.hospital}"

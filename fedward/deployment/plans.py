@@ -81,4 +81,4 @@ def ending_of(run: Path) -> Literal["completed", "failed"] | None:
 
 
 def _for_rehearsal(member: Member, min_size: int) -> Member:
-    return member.model_copy(update={"size": max(REHEARSAL_IMAGES, min_size)})
+    return member.model_copy(update={"size": max(REHEARSAL_IMAGES, min_size), "held_out": 0})

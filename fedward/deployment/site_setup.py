@@ -1,5 +1,6 @@
 """What a site's administrator does before a study: make the home, join a consortium, and read the data."""
 
+import math
 from functools import lru_cache
 from pathlib import Path
 
@@ -41,11 +42,13 @@ def consortium_of(home: Home) -> Consortium:
 
 def card_of(home: Home, size: int | None, *, trains: bool) -> SiteCard:
     """The declared size is public and not noised, so by default it has two significant digits."""
+    catalogue = own_catalogue(home) if names_data(home) or (trains and size is None) else Catalogue((), ())
     if size is None:
-        held = len(own_catalogue(home).split("train")) if trains else 0
-        size = int(float(f"{held:.2g}"))
+        size = int(float(f"{len(catalogue.split('train')):.2g}")) if trains else 0
+    step = 10 ** max(1, len(str(catalogue.held_out)) - 2)
+    party = home.card(size, held_out=math.ceil(catalogue.held_out / step) * step, trains=trains)
     certificate = certificates.certificate_in(home.folder)
-    return SiteCard(party=home.card(size, trains=trains), certificate=certificate).signed(home.identity)
+    return SiteCard(party=party, certificate=certificate).signed(home.identity)
 
 
 def plans_of(home: Home, consortium: Consortium) -> list[Plan]:

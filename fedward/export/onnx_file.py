@@ -14,7 +14,9 @@ from fedward_core.files import write_atomically
 
 def require_onnx() -> None:
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise ModelError("--onnx needs ONNX's libraries. Install them with `pip install 'fedward[onnx]'`.")
+        raise ModelError(
+            "--onnx needs ONNX's libraries. Install them with `pip install '.[onnx]'` in a clone."
+        )
 
 
 def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor], Tensor]:

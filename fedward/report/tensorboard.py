@@ -16,7 +16,7 @@ def write_scalars(run: Run, folder: Path) -> None:
     except ImportError:
         raise StudyError(
             "The report is written, but report.tensorboard needs TensorBoard. "
-            "Install it with `pip install 'fedward[tensorboard]'`, then run `fedward report`."
+            "Install it with `pip install '.[tensorboard]'` in a clone, then run `fedward report`."
         ) from None
 
     study = [("privacy/epsilon", epsilon, round_) for round_, epsilon in epsilon_by_round(run).items()]

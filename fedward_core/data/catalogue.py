@@ -45,6 +45,11 @@ class Catalogue:
         return replace(self, records=tuple(record for record in self.records if record.split == name))
 
     @property
+    def held_out(self) -> int:
+        """The size of the larger of the validation and test splits."""
+        return max(len(self.split("val")), len(self.split("test")))
+
+    @property
     def images(self) -> list[str]:
         return [record.image for record in self.records]
 

@@ -192,3 +192,11 @@ def test_every_site_ends_with_the_same_usable_model_and_the_store_is_pruned(tmp_
     np.testing.assert_allclose(later.state.weights, earlier.state.weights, atol=1e-6)
     assert earlier.state.weights.any()
     assert (earlier.provenance.epsilon, later.provenance.epsilon) == (8, 16)
+
+
+def test_baseline_that_diverges_does_not_cost_the_study(tmp_path):
+    wild = ("training.learning_rate=1e6", "privacy.clip=1e-8", "report.baseline=true")
+    run = Run(run_study(tmp_path, *JOINT, *wild, "training.batch_size=16"))
+    assert run.summary.status == "completed"
+    assert '"no baseline"' in (run.home.folder / "log.jsonl").read_text()
+    assert run.report().exists()

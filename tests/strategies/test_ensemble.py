@@ -1,4 +1,5 @@
 import csv
+import json
 import threading
 from dataclasses import replace
 
@@ -62,6 +63,14 @@ def test_site_holds_no_other_hospitals_model_or_key(run):
         Run(run).summary.models["hospital-1"]
     ]
     assert len({site_of(run, index).keyring[0] for index in range(3)}) == 3
+
+
+def test_owner_sees_the_declared_number_of_images_not_the_true_one(run):
+    log = map(json.loads, (site_of(run).home.folder / "log.jsonl").read_text().splitlines())
+    asker = site_of(run, 1)
+    seen = [line["images"] for line in log if line["event"] == "answered" and line["asker"] == "hospital-2"]
+    assert seen[:2] == [asker.member.held_out] * 2
+    assert len(asker.catalogue.split("test")) < asker.member.held_out
 
 
 def test_predict_asks_the_other_hospitals_and_writes_csv(run, tmp_path):
