@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all lint tools bench
+.PHONY: demo test test-all ready lint tools bench
 
 demo: .venv/installed
 	$(BIN)/fedward simulate
 
-test: lint tools
+test: ready
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
 
-test-all: lint tools
+test-all: ready
 	$(BIN)/pytest
+
+ready:
+	$(MAKE) --jobs 2 lint tools
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,14 +22,16 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[dev]"
-	touch $@
+	touch $@ .venv/installed
 
 # solc, anvil and Slither. Without Node, the tests that need them are skipped.
 tools: $(if $(shell command -v npm),.tools/installed)

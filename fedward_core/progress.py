@@ -13,6 +13,7 @@ _PHASES = {
     "tune": "Ensemble tuning step done",
     "evaluate": "Sites scored the test images",
 }
+_EXTRACTING = "Sites extract features from images that they have not cached, which can take minutes."
 
 
 @dataclass
@@ -37,4 +38,6 @@ class Progress:
             parts.append(f"{duration(sum(recent) / len(recent) * (settings.rounds - event.round))} left")
         if event.epsilon:
             parts.append(f"ε {event.epsilon:.2f} of {settings.privacy.epsilon:g}")
-        return f"{title:<30}  {'   '.join(parts)}"
+        line = f"{title:<30}  {'   '.join(parts)}"
+        frozen = any(self.plan.model_of(group).train == "head" for group in self.plan.groups)
+        return f"{line}\n{_EXTRACTING}" if frozen and event.phase == "join" else line

@@ -16,7 +16,11 @@ from fedward_core.identity import Identity
 from tests.support.ledger import Study
 
 SITES = {"a1": 4000, "a2": 5000, "b1": 6000}
-SETTINGS = {"kind": "ensemble", "ledger": {"keep_versions": 2, "reward_pool": 1000}}
+SETTINGS = {
+    "kind": "ensemble",
+    "privacy": {"epsilon": 8},
+    "ledger": {"keep_versions": 2, "reward_pool": 1000},
+}
 
 
 @pytest.fixture(scope="module")
