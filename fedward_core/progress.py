@@ -1,5 +1,6 @@
 """A study's events as lines for a person: the round, the time left and the ε spent."""
 
+import statistics
 from dataclasses import dataclass, field
 
 from fedward_core.events import Event
@@ -34,8 +35,8 @@ class Progress:
         else:
             title = f"Round {event.round}/{settings.rounds}"
             self._round_seconds.append(event.seconds)
-            recent = self._round_seconds[1:][-10:] or self._round_seconds  # The first includes loading.
-            parts.append(f"{duration(sum(recent) / len(recent) * (settings.rounds - event.round))} left")
+            usual = statistics.median_low(self._round_seconds[-10:])  # A few rounds also load images.
+            parts.append(f"{duration(usual * (settings.rounds - event.round))} left")
         if event.epsilon:
             parts.append(f"ε {event.epsilon:.2f} of {settings.privacy.epsilon:g}")
         line = f"{title:<30}  {'   '.join(parts)}"
