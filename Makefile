@@ -1,4 +1,5 @@
 PYTHON ?= python3
+BENCHMARKS ?= he mpc training overhead scale ledger data deployment
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -43,6 +44,10 @@ tools: $(if $(shell command -v npm),.tools/installed)
 	.tools/slither/bin/pip install --quiet slither-analyzer==0.11.6
 	touch $@
 
-bench: .venv/installed-dev
+# CrypTen's own requirements no longer install.
+.venv/installed-bench: .venv/installed-dev
 	$(INSTALL) --no-deps crypten==0.4.1 future
-	set -e; for name in he mpc training overhead scale ledger data deployment; do $(BIN)/python -m benchmarks.$$name; done
+	touch $@
+
+bench: .venv/installed-bench
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done

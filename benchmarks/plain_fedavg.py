@@ -17,7 +17,8 @@ from fedward_core.training import local
 from fedward_core.training.inputs import Examples, Inputs
 from sim.flower import conducted_folder
 
-server_app, client_app = ServerApp(), ClientApp()
+server_app = ServerApp()
+client_app = ClientApp()
 
 
 @cache
