@@ -15,15 +15,14 @@ from contextlib import suppress
 import psutil
 
 from fedward.simulation import run_simulation
-from fedward_core.events import EventLog
 from fl_app.config import settings_from
 
-MODELS = {"1x": 28, "10x": 80}
-"""MedMNIST's Net has 0.23 million parameters at 28 px and 2.5 million at 80 px."""
+MODELS = ("net", "regnetx_002")
+"""0.23 and 2.3 million parameters."""
 IMAGES_PER_SITE = 15
 
 
-def measure(sites: int, image_size: int) -> dict[str, float]:
+def measure(sites: int, model: str) -> dict[str, float]:
     peak, done = 0, threading.Event()
 
     def watch_the_server_app() -> None:
@@ -36,23 +35,21 @@ def measure(sites: int, image_size: int) -> dict[str, float]:
 
     threading.Thread(target=watch_the_server_app, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
-        study = [
-            "kind=joint",
-            "ensemble.models=[]",
-            "model.name=net",
-            f"model.image_size={image_size}",
-            "rounds=3",
-        ]
+        study = ["kind=joint", "ensemble.models=[]", f"model.name={model}", "rounds=3"]
         study += [f"partition.hospitals={sites}", "partition.sites_per_hospital=1", f"out={folder}"]
         study += [f"data.generated={IMAGES_PER_SITE * sites}", "training.learning_rate=0.001"]
         run = run_simulation(
             settings_from([*study, "report.baseline=false", "report.curve_points=0"]), quiet=True
         )
-        ends = [event.time for event in EventLog(run.folder).read() if event.phase == "train" and event.round]
+        rounds = [event for event in run.events() if event.phase == "train" and event.round]
     done.set()
     # From one round's end to the next, so that the coordinator's own work counts, and first loading does not.
-    seconds = statistics.mean(later - earlier for earlier, later in itertools.pairwise(ends))
-    return {"seconds_per_site_round": round(seconds / sites, 4), "server_app_peak_mb": round(peak / 1e6)}
+    seconds = statistics.mean(later.time - earlier.time for earlier, later in itertools.pairwise(rounds))
+    return {
+        "seconds_per_site_round": round(seconds / sites, 4),
+        "update_mb": round(rounds[-1].received / sites / 1e6, 2),
+        "server_app_peak_mb": round(peak / 1e6),
+    }
 
 
 def main() -> None:
@@ -60,9 +57,9 @@ def main() -> None:
     parser.add_argument("--sites", type=int, nargs=2, default=[10, 100])
     few, many = parser.parse_args().sites
     results, ratios = {}, []
-    for name, image_size in MODELS.items():
+    for name in MODELS:
         for sites in (few, many):
-            results[f"{name}, {sites} sites"] = measure(sites, image_size)
+            results[f"{name}, {sites} sites"] = measure(sites, name)
             print(f"{name}, {sites} sites: {results[f'{name}, {sites} sites']}", flush=True)
         small, large = (results[f"{name}, {sites} sites"]["seconds_per_site_round"] for sites in (few, many))
         ratios.append(large / small)
