@@ -22,7 +22,7 @@ STUDY = [
     *("kind=joint", "ensemble.models=[]", "model.name=resnet18", "model.image_size=100", "rounds=3"),
     *("data.generated=10000", "partition.by=iid", "partition.hospitals=4", "partition.sites_per_hospital=1"),
     *("training.learning_rate=0.01", "training.batch_size=128", "privacy.enabled=false"),
-    *("report.baseline=false", "report.curve_points=0"),
+    *("data.val_fraction=0.1", "data.test_fraction=0.1", "report.baseline=false", "report.curve_points=0"),
 ]
 
 

@@ -17,6 +17,11 @@ def test_every_study_has_every_protection_on(study):
     assert (settings.name, settings.privacy.enabled, settings.encryption.enabled) == (study, True, True)
 
 
+def test_every_study_splits_patients_as_data_check_shows():
+    splits = [settings_from([f"study={study}", "data.path=/images"]).data for study in STUDIES]
+    assert len({(data.val_fraction, data.test_fraction) for data in splits}) == 1
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

@@ -5,8 +5,6 @@ kind: ensemble
 rounds: 4
 data:
   generated: 4000
-  val_fraction: 0.1
-  test_fraction: 0.1
 partition:
   hospitals: 3
   sites_per_hospital: 2
