@@ -59,7 +59,7 @@ def main() -> None:
             settings = settings_from(
                 [*overrides, *changes, f"out={arguments.out / f'{setup}-{model.name}'}"], chosen
             )
-            table[f"{setup}, {model.name}"] = row_of(run_once(settings))
+            table[f"{setup}, {model.name.partition('.')[0]}"] = row_of(run_once(settings))
     table["ensemble, mixed"] = row_of(
         run_once(settings_from([*overrides, f"out={arguments.out / 'ensemble-mixed'}"]))
     )
@@ -68,7 +68,7 @@ def main() -> None:
         [name, *("" if row.get(key) is None else f"{row[key]:.3f}" for key in columns)]
         for name, row in table.items()
     )
-    print_table(["", *columns], cells)
+    print_table(["", *(column.replace("_", " ") for column in columns)], cells)
     print(json.dumps({"table": table, "timings": plot_timings(arguments.out / "timings.png")}))
 
 
