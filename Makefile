@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BENCHMARKS ?= he mpc training overhead scale ledger data deployment
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# pip would compile on one core. Some libraries ship files that are not meant for this Python.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib */ || true
 
 .PHONY: demo test test-all ready lint tools bench
 
@@ -28,10 +30,12 @@ $(BIN)/pip:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable ".[dev]"
+	$(COMPILE)
 	touch $@ .venv/installed
 
 # solc, anvil and Slither. Without Node, the tests that need them are skipped.

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -69,7 +70,11 @@ def watched(command, env, cwd):
             time.sleep(0.5)
 
     with (cwd / "output").open("w") as output:
-        process = subprocess.Popen(command, env=env, cwd=cwd, stdout=output, stderr=output)
+        # As at a terminal: a shell's background job, such as this test run, would pass on that it ignores Ctrl-C.
+        as_typed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen(
+            command, env=env, cwd=cwd, stdout=output, stderr=output, preexec_fn=as_typed
+        )
     try:
         yield process, until
         assert len(seen) > 5
