@@ -59,7 +59,7 @@ def main() -> None:
             settings = settings_from(
                 [*overrides, *changes, f"out={arguments.out / f'{setup}-{model.name}'}"], chosen
             )
-            table[f"{setup}, {model.name.partition('.')[0]}"] = row_of(run_once(settings))
+            table[f"{setup}, {model.name}"] = row_of(run_once(settings))
     table["ensemble, mixed"] = row_of(
         run_once(settings_from([*overrides, f"out={arguments.out / 'ensemble-mixed'}"]))
     )

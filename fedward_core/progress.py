@@ -40,5 +40,7 @@ class Progress:
         if event.epsilon:
             parts.append(f"ε {event.epsilon:.2f} of {settings.privacy.epsilon:g}")
         line = f"{title:<30}  {'   '.join(parts)}"
-        frozen = any(self.plan.model_of(group).train == "head" for group in self.plan.groups)
-        return f"{line}\n{_EXTRACTING}" if frozen and event.phase == "join" else line
+        models = map(self.plan.model_of, self.plan.groups)
+        if event.phase == "join" and any(model.train == "head" for model in models):
+            return f"{line}\n{_EXTRACTING}"
+        return line
