@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import secrets
+import selectors
 import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from functools import partial
 from fedward_core.errors import FedwardError, UnreachableError
 from fedward_core.identity import Identity
 from fedward_core.mpc.arithmetic import Dealing
+from fedward_core.mpc.handshake import agree, turn_away
 from fedward_core.mpc.messages import ASKER, OWNER, Hello, Order, Purpose, Roster, Seat, Seating, Wanted
 from fedward_core.mpc.randomness import Supply
 from fedward_core.mpc.structure import Structure
@@ -25,9 +27,7 @@ from fedward_core.mpc.wire import (
     LostError,
     Route,
     Wire,
-    agree,
     parse,
-    turn_away,
 )
 
 MAX_CONNECTIONS = 4096
@@ -61,34 +61,43 @@ class Dealer:
         self._waiting: list[_Guest] = []
         self._stopped = threading.Event()
         self._accepting: threading.Thread | None = None
+        self._alarm: socket.socket | None = None
+        """A byte sent here wakes the thread that accepts connections."""
 
-    def start(self, port: int = 0) -> int:
-        """Listen on loopback, in background threads. Returns the port."""
+    def start(self, port: int = 0, host: str = "127.0.0.1") -> int:
+        """Listen in background threads, and return the port. Only members get past the handshake."""
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            listener = socket.create_server(("127.0.0.1", port))
+            listener = socket.create_server((host, port), family=family)
         except OSError as error:
             raise UnreachableError(
-                f"The dealer cannot listen on port {port} ({error.strerror}). Choose another."
+                f"The dealer cannot listen on {host}, port {port} ({error.strerror}). Choose another."
             ) from None
         self._stopped.clear()
-        self._accepting = threading.Thread(target=self._accept, args=(listener,), daemon=True)
+        self._alarm, bell = socket.socketpair()
+        self._accepting = threading.Thread(target=self._accept, args=(listener, bell), daemon=True)
         self._accepting.start()
         return int(listener.getsockname()[1])
 
     def stop(self) -> None:
+        """Stop listening, and end every session."""
         self._stopped.set()
-        if self._accepting:
+        if self._accepting and self._alarm:
+            with self._alarm, contextlib.suppress(OSError):
+                self._alarm.send(b"!")
             self._accepting.join(GREETING_SECONDS)
         with self._change:
             _close(list(self._wires))
 
-    def _accept(self, listener: socket.socket) -> None:
-        with listener:
-            listener.settimeout(0.1)
-            while not self._stopped.is_set():
+    def _accept(self, listener: socket.socket, bell: socket.socket) -> None:
+        with listener, bell, selectors.DefaultSelector() as selector:
+            listener.setblocking(False)
+            selector.register(listener, selectors.EVENT_READ)
+            selector.register(bell, selectors.EVENT_READ)
+            while selector.select() and not self._stopped.is_set():
                 try:
                     connection, _ = listener.accept()
-                except TimeoutError:
+                except BlockingIOError:
                     continue
                 except OSError as error:
                     log.warning("The dealer cannot accept a connection: %s", error)

@@ -6,20 +6,24 @@ from dataclasses import dataclass
 
 from fedward_core.errors import PolicyError
 from fedward_core.identity import Identity
+from fedward_core.mpc.handshake import agree, turn_away
 from fedward_core.mpc.messages import ASKER, Hello, Purpose, Seat
 from fedward_core.mpc.party import Party
-from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, SITE, Channel, LostError, Wire, agree, turn_away
+from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, SITE, Channel, LostError, Wire
 
 
 @dataclass(frozen=True)
 class Link:
+    """All that a site needs to take part in encrypted inference."""
+
     address: tuple[str, int]
-    """The dealer's."""
+    """The host and port of the dealer."""
     study_id: str
     name: str
-    """This site's."""
+    """The name of this site."""
     identity: Identity
     dealer_key: str
+    """The public key of whoever runs the dealer."""
     members: Mapping[str, str]
     """Each site's public key, from the plan. No key is ever taken from the dealer."""
 

@@ -19,7 +19,7 @@ Images = Annotated[int, Field(ge=0, le=MAX_IMAGES)]
 class Hello(Schema):
     """Site to dealer. The only message in the clear."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     study_id: Name
     site: Name
 

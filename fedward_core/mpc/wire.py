@@ -1,25 +1,20 @@
-"""Frames on a socket, the keys that two or more parties agree on, and channels sealed with those keys."""
+"""Frames on a socket, and channels that encrypt them."""
 
 import contextlib
-import hashlib
-import secrets
 import socket
 import struct
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import DTypeLike
 from pydantic import ValidationError
 
-from fedward_core.errors import IntegrityError, PolicyError, UnreachableError
-from fedward_core.identity import Identity
+from fedward_core.errors import IntegrityError, UnreachableError
 from fedward_core.schema import Schema
 
 EVERYONE, SITE, DEALER = 253, 254, 255
@@ -168,30 +163,3 @@ def parse(kind: type[Message], content: bytes | bytearray) -> Message:
         raise IntegrityError(
             f"A party to encrypted inference sent no valid {kind.__name__}. Check its version of fedward."
         ) from None
-
-
-def agree(wire: Wire, identity: Identity, me: int, peers: Mapping[int, str], context: Schema) -> bytes:
-    """A key known only to us and the holders of the public keys `peers`, who all saw the same `context`.
-
-    Everyone seals a fresh secret to everyone else. Our own makes the key new, so no recording replays.
-    """
-    digest = hashlib.sha256(context.model_dump_json().encode()).digest()
-    parts = {me: secrets.token_bytes(32)}
-    for peer, public_key in peers.items():
-        wire.send((me, peer), identity.seal(digest + bytes([me, peer]) + parts[me], to=public_key))
-    for peer, public_key in peers.items():
-        if not (sealed := wire.receive((peer, me), GREETING_SECONDS)):
-            who = "The dealer" if peer == DEALER else "Another party"
-            raise PolicyError(f"{who} does not count this site as a member. Check the plan and the ledger.")
-        content = identity.unseal(sealed, sender=public_key)
-        if content[:-32] != digest + bytes([peer, me]):
-            raise IntegrityError("The parties disagree on the study or on who takes part. Check the plan.")
-        parts[peer] = content[-32:]
-    material = b"".join(parts[position] for position in sorted(parts))
-    return HKDF(SHA256(), 32, salt=digest, info=b"fedward mpc").derive(material)
-
-
-def turn_away(wire: Wire, me: int, peer: int) -> None:
-    """Answer `agree` with a refusal, and let the peer read it and hang up."""
-    wire.send((me, peer), b"")
-    wire.closed.wait(GREETING_SECONDS)

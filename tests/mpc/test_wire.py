@@ -7,8 +7,9 @@ import pytest
 
 from fedward_core.errors import IntegrityError
 from fedward_core.identity import Identity
+from fedward_core.mpc.handshake import agree
 from fedward_core.mpc.messages import Hello, Query
-from fedward_core.mpc.wire import MAX_CONTENT, MAX_FRAME, Channel, LostError, Wire, agree
+from fedward_core.mpc.wire import MAX_CONTENT, MAX_FRAME, Channel, LostError, Wire
 
 KEY, ROUTE = bytes(32), (0, 1)
 QUERY = Query(model_id="model", images=1)

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from fedward_core.identity import Identity
+from fedward_core.mpc import calibration, graph
 from fedward_core.mpc.dealer import Dealer
 from fedward_core.mpc.messages import ASKER, Roster, Seat
 from fedward_core.mpc.party import Party
@@ -55,6 +56,14 @@ class Consortium:
         for site in list(self._serving):
             self.halt(site)
         self.dealer.stop()
+
+
+def doubling(width):
+    """A program that doubles `width` features, built without torch."""
+    double = graph.linear(graph.Node((1, 1, width)), 2 * np.eye(width, dtype="f"), np.zeros(width, "f"))
+    return calibration.fit(
+        graph.to_network(double, (width,)), np.ones((1, width), "f"), np.full((1, width), 2)
+    )
 
 
 def seed_of(position):
