@@ -19,6 +19,7 @@ from fedward_core.plan import Member, Name, Plan
 from fedward_core.schema import Schema
 from fedward_core.settings import MAX_SITES, DataSettings
 from fedward_core.store import digest_of
+from fedward_core.unit import Unit
 
 
 class SiteSettings(Schema):
@@ -63,7 +64,7 @@ class Home:
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         write_atomically(self.folder / "site.yaml", text)
 
-    def card(self, size: int, *, held_out: int = 0, trains: bool = True) -> Member:
+    def card(self, size: int, *, held_out: int = 0, trains: bool = True, unit: Unit | None = None) -> Member:
         """All that the other members learn of this site."""
         settings, identity = self.settings, self.identity
         keys = {"address": identity.address, "public_key": identity.public_key}
@@ -73,6 +74,7 @@ class Home:
             size=size,
             held_out=held_out,
             trains=trains,
+            unit=unit,
             **keys,
         )
 

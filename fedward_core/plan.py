@@ -16,6 +16,7 @@ from fedward_core.files import write_atomically
 from fedward_core.identity import Identity
 from fedward_core.schema import Schema
 from fedward_core.settings import MAX_ENSEMBLE_HOSPITALS, MAX_SITES, Hex32, ModelSettings, StudySettings
+from fedward_core.unit import Unit, narrowest
 
 JOINT_GROUP = "all"
 
@@ -40,6 +41,9 @@ class Member(Party):
     """A declared bound on its validation images, and on its test images. Its queries are padded to this."""
     trains: bool = True
     """False for a member that joins for inference only."""
+    # Left out when empty, so that cards and plans from before there were units keep their signatures and hashes.
+    unit: Unit | None = Field(default=None, exclude_if=lambda unit: unit is None)
+    """What ε protects in its data. Empty if it has no data, or its card is from release 0.1."""
 
 
 class Plan(Schema):
@@ -109,6 +113,17 @@ class Plan(Schema):
     @property
     def members(self) -> tuple[Member, ...]:
         return self.founders + self.added
+
+    @property
+    def unit(self) -> Unit | None:
+        """What the study's ε protects: the narrowest of its members' units.
+
+        None if a site that trains has declared no unit, as in a plan from release 0.1.
+        """
+        if any(member.trains and member.unit is None for member in self.members):
+            return None
+        declared = [member.unit for member in self.members if member.unit]
+        return narrowest(declared) if declared else None
 
     @cached_property
     def public_keys(self) -> dict[str, str]:

@@ -61,7 +61,11 @@ def create(settings: SimulationSettings) -> Path:
             settings.study(classes=catalogue.classes, start_from=start_from),
             coordinator,
             [
-                home.card(len(share.catalogue.split("train")), held_out=share.catalogue.held_out)
+                home.card(
+                    len(share.catalogue.split("train")),
+                    held_out=share.catalogue.held_out,
+                    unit=catalogue.unit,
+                )
                 for home, share in zip(homes, dealt.shares, strict=True)
             ],
         )

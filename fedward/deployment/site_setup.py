@@ -46,7 +46,8 @@ def card_of(home: Home, size: int | None, *, trains: bool) -> SiteCard:
     if size is None:
         size = int(float(f"{len(catalogue.split('train')):.2g}")) if trains else 0
     step = 10 ** max(1, len(str(catalogue.held_out)) - 2)
-    party = home.card(size, held_out=math.ceil(catalogue.held_out / step) * step, trains=trains)
+    held_out = math.ceil(catalogue.held_out / step) * step
+    party = home.card(size, held_out=held_out, trains=trains, unit=catalogue.unit if catalogue else None)
     certificate = certificates.certificate_in(home.folder)
     return SiteCard(party=party, certificate=certificate).signed(home.identity)
 

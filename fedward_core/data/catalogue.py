@@ -1,19 +1,25 @@
 """The catalogue: every image's class, patient, site and split, with no pixels."""
 
 import json
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedward_core.data.id_units import unit_of_ids
+from fedward_core.data.listing import fold, some, tidy
 from fedward_core.errors import DataError
 from fedward_core.files import write_atomically
+from fedward_core.unit import Unit
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
-FORMAT = 1
+FORMAT = 2
+UNNAMED = "image:"
+"""How `Record.patient` begins where the data names nobody, so that the image stands for itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,8 @@ class Record:
     split: Split
     row: str = ""
     """Where the user finds it, such as `labels.csv row 12`."""
+    cells: tuple[str, ...] = field(default=(), compare=False)
+    """Its whole row, if it came from a table. Other columns may identify people, so this is never saved."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,12 @@ class Catalogue:
     generated: bool = False
     notes: tuple[str, ...] = ()
     """Sentences for the user. They may name files and patients, so they stay on this machine."""
+    unit: Unit = "patient"
+    """What each `Record.patient` stands for. If any image names nobody, it is `image`."""
+    unit_source: str = ""
+    """How the unit is known, as a phrase such as `the column "MRN"`. It names no patient."""
+    header: tuple[str, ...] = field(default=(), compare=False)
+    """The names of each record's `cells`."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -63,12 +77,28 @@ class Catalogue:
         numbers: dict[str, int] = {}
         return np.array([numbers.setdefault(r.patient, len(numbers)) for r in self.records], dtype=np.int64)
 
+    def column(self, name: str) -> list[str]:
+        """Each record's cell in the table's column `name`. `site` and `split` work without a table too."""
+        headers = [fold(header) for header in self.header]
+        if fold(name) in headers:
+            place = headers.index(fold(name))
+            return [tidy(r.cells[place]) if place < len(r.cells) else "" for r in self.records]
+        if fold(name) == "split":
+            return [record.split for record in self.records]
+        if fold(name) == "site" and any(record.site for record in self.records):
+            return [record.site or "" for record in self.records]
+        if not self.header:
+            raise DataError(f'The data is not a table, so it has no column "{name}". Give a table of labels.')
+        raise DataError(f'The table has no column "{name}". Choose from: {some(list(self.header))}.')
+
     def save(self, path: Path) -> None:
         content = {
             "format": FORMAT,
             "classes": self.classes,
             "generated": self.generated,
             "notes": self.notes,
+            "unit": self.unit,
+            "unit_source": self.unit_source,
             "records": [(r.image, r.label, r.patient, r.site, r.split, r.row) for r in self.records],
         }
         write_atomically(path, json.dumps(content))
@@ -77,9 +107,23 @@ class Catalogue:
     def load(cls, path: Path) -> Self:
         try:
             content = json.loads(path.read_bytes())
-            if content["format"] != FORMAT:
-                raise ValueError(f"its format is {content['format']}, and this version reads {FORMAT}")
+            if content["format"] not in (1, FORMAT):
+                raise ValueError(f"its format is {content['format']}, and this version reads up to {FORMAT}")
             records = tuple(Record(*fields) for fields in content["records"])
-            return cls(tuple(content["classes"]), records, content["generated"], tuple(content["notes"]))
+            notes = tuple(content["notes"])
+            if content["format"] == 1:
+                unit, source = _unit_of_format_1(records, notes)
+            else:
+                unit, source = content["unit"], content["unit_source"]
+            return cls(tuple(content["classes"]), records, content["generated"], notes, unit, source)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{path} is not a readable catalogue ({error}). Start the study again.") from None
+
+
+def _unit_of_format_1(records: tuple[Record, ...], notes: tuple[str, ...]) -> tuple[Unit, str]:
+    """Format 1 has no unit, but its ids show images that name nobody, and its notes name the id column."""
+    if any(record.patient.startswith(UNNAMED) for record in records):
+        return "image", "a list of images in which some or all name no patient"
+    column = re.search(r'Took the column "(.*?)" as the patient', " ".join(notes))
+    unit = unit_of_ids(column[1] if column else "", (record.patient for record in records))
+    return unit, f'the column "{column[1]}"' if column else "the ids in the approved list of images"

@@ -25,6 +25,8 @@ class Entry:
     split: str = ""
     fault: str = ""
     """What the source already knows to be wrong with it."""
+    cells: tuple[str, ...] = ()
+    """Its whole row, if it came from a table."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Listing:
     classes: tuple[str, ...] = ()
     """The source's own order of classes, if it has one."""
     notes: tuple[str, ...] = ()
+    header: tuple[str, ...] = ()
+    """The names of each entry's `cells`."""
+    patient_header: str = ""
+    """The column that each entry's `patient` came from."""
 
 
 def tidy(text: str) -> str:

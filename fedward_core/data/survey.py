@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fedward_core.data import dicom
-from fedward_core.data.catalogue import Catalogue, Record, Split
+from fedward_core.data.catalogue import UNNAMED, Catalogue, Record, Split
 from fedward_core.data.folders import breakhis_patient
+from fedward_core.data.id_units import unit_of_ids
 from fedward_core.data.images import is_dicom, unreadable
 from fedward_core.data.labels import index_labels, usual_spellings
 from fedward_core.data.listing import Entry, Listing, plain_number, some, tidy
 from fedward_core.data.splits import hashed_split, split_named
 from fedward_core.settings import DataSettings
+from fedward_core.unit import Unit
 
 MAX_CLASSES = 1000
 
@@ -49,7 +51,13 @@ def survey(listing: Listing, settings: DataSettings, classes: tuple[str, ...], *
     unsound = {fault.position for fault in faults}
     records = tuple(
         Record(
-            entry.image, indices[entry.label], patient, sites[entry.site] or None, splits[patient], entry.row
+            entry.image,
+            indices[entry.label],
+            patient,
+            sites[entry.site] or None,
+            splits[patient],
+            entry.row,
+            entry.cells,
         )
         for position, (entry, patient) in enumerate(zip(entries, patients, strict=True))
         if position not in unsound
@@ -62,7 +70,18 @@ def survey(listing: Listing, settings: DataSettings, classes: tuple[str, ...], *
     elif not classes and not 2 <= len(names) <= MAX_CLASSES:
         found = f"The classes found are: {some(list(names)) or 'none'}. A study needs 2 to {MAX_CLASSES}."
         problems.append(Problem(-1, f"{found} Check the label column, or name the folder of class folders."))
-    return Survey(entries, Catalogue(names, records, generated, tuple(notes)), sorted(problems))
+    unit, source = _unit(listing, records, generated=generated)
+    catalogue = Catalogue(names, records, generated, tuple(notes), unit, source, listing.header)
+    return Survey(entries, catalogue, sorted(problems))
+
+
+def _unit(listing: Listing, records: tuple[Record, ...], *, generated: bool) -> tuple[Unit, str]:
+    if any(record.patient.startswith(UNNAMED) for record in records):
+        return "image", "data in which some or all images name no patient"
+    if listing.patient_header:
+        ids = (record.patient for record in records)
+        return unit_of_ids(listing.patient_header, ids), f'the column "{listing.patient_header}"'
+    return "patient", "the generated patients" if generated else "the images' headers or names"
 
 
 def _row_faults(entries: list[Entry], classes: tuple[str, ...], indices: dict[str, int]) -> list[Problem]:
@@ -104,7 +123,7 @@ def _patients(entries: list[Entry], faults: list[Problem], notes: list[str]) -> 
         notes.append(f"No patient is named {which}, so privacy and splits take each such image as a patient.")
     spellings = usual_spellings(named)
     return [
-        spellings[patient] or f"image:{entry.name or entry.row}"
+        spellings[patient] or f"{UNNAMED}{entry.name or entry.row}"
         for entry, patient in zip(entries, named, strict=True)
     ]
 

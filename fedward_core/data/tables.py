@@ -44,7 +44,7 @@ def list_table(path: Path, columns: Columns) -> Listing:
                 continue  # An empty row, or the header again where two tables were joined.
             if len(entries) == MAX_IMAGES:
                 raise DataError(f"{source} has over {MAX_IMAGES:,} rows, the limit. Use part of it.")
-            entry = Entry(row=f"{source} row {number}", name="", **values)
+            entry = Entry(row=f"{source} row {number}", name="", cells=tuple(cells), **values)
             if any(cell.strip() for cell in cells[len(header) :]):
                 entry.image = entry.split = ""
                 entry.fault = "it has more cells than the header. Put quotes around cells that hold commas."
@@ -55,7 +55,10 @@ def list_table(path: Path, columns: Columns) -> Listing:
         raise DataError(
             f"{source} row {number + 1}: a quotation mark is unmatched ({error}). Mend it."
         ) from None
-    return Listing(entries, notes=tuple(notes))
+    patient_header = tidy(header[places["patient"]]) if "patient" in places else ""
+    return Listing(
+        entries, notes=tuple(notes), header=tuple(map(tidy, header)), patient_header=patient_header
+    )
 
 
 def _find_header(path: Path, columns: Columns) -> tuple[str, int, list[str], Rows]:

@@ -216,6 +216,6 @@ def test_a_saved_catalogue_loads_unchanged_and_is_versioned(tmp_path):
     catalogue, path = read_catalogue(DataSettings(generated=20), scratch=tmp_path), tmp_path / "share.json"
     catalogue.save(path)
     assert Catalogue.load(path) == catalogue
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(DataError, match="its format is 2"):
+    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(DataError, match="its format is 3"):
         Catalogue.load(path)
