@@ -10,12 +10,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import ledger, mpc, mpc_fedward
 from benchmarks.figures import Lines, plot
 from fedward_core.mpc.tracing import calibrate
+from fedward_core.tasks import Multiclass
 from fedward_core.tuning import MAX_CANDIDATES, Grid, candidates_for
 
 
 def tuning_seconds(images: int) -> float:
     """Counting every candidate's hits for three models and nine classes, and choosing."""
-    random, grid = np.random.default_rng(0), Grid(candidates_for(3, MAX_CANDIDATES), 9, False, 0)
+    random, grid = np.random.default_rng(0), Grid(candidates_for(3, MAX_CANDIDATES), Multiclass(9), False, 0)
     probabilities, labels = random.dirichlet(np.ones(9), (3, images)), random.integers(9, size=images)
     started = time.process_time()
     grid.choose([grid.count(probabilities, labels, np.ones(images)).astype(np.int64)])

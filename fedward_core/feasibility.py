@@ -33,10 +33,12 @@ def check_plan(plan: Plan, weights: Path) -> None:
 
 def _check_model(plan: Plan, group: str, weights: Path) -> None:
     settings, classes, chosen = plan.settings, len(plan.settings.classes), plan.model_of(group)
-    check_trainable(chosen, classes, private_training=settings.privacy.enabled, weights_folder=weights)
+    check_trainable(
+        chosen, classes, private_training=settings.privacy.enabled, task=settings.task, weights_folder=weights
+    )
     if settings.kind == "joint" and not settings.privacy.site_level:
         return
-    model = build(chosen, classes, 0, private_training=True, weights_folder=weights)
+    model = build(chosen, classes, 0, private_training=True, task=settings.task, weights_folder=weights)
     if settings.kind == "ensemble":
         trace(model.for_encryption(), model.input_shape)
     if settings.privacy.site_level:

@@ -16,6 +16,7 @@ from fedward_core.files import write_atomically
 from fedward_core.identity import Identity
 from fedward_core.schema import Schema
 from fedward_core.settings import MAX_ENSEMBLE_HOSPITALS, MAX_SITES, Hex32, ModelSettings, StudySettings
+from fedward_core.tasks import TASKS, Task
 from fedward_core.unit import Unit, narrowest
 
 JOINT_GROUP = "all"
@@ -109,6 +110,11 @@ class Plan(Schema):
     def digest(self) -> str:
         """The hash of the whole plan, which is what a site approves."""
         return _hash(self.model_dump(mode="json", exclude_unset=True))
+
+    @property
+    def task(self) -> Task:
+        """The study's kind of label, with its loss, outputs and metrics."""
+        return TASKS[self.settings.task](len(self.settings.classes))
 
     @property
     def members(self) -> tuple[Member, ...]:

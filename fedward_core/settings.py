@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from fedward_core.schema import Schema
+from fedward_core.tasks import TASKS
 
 MAX_SITES = 1000
 MAX_ENSEMBLE_HOSPITALS = 10
@@ -199,6 +200,8 @@ class StudySettings(Schema):
     """Fixes partitions, initial weights and who trains when. It never touches noise, sampling or keys."""
     classes: tuple[str, ...] = ()
     """The class names, in order. A simulation reads them from the data if empty."""
+    task: str = "multiclass"
+    """What a label is. `multiclass` is one class for each case."""
     start_from: dict[str, Hex32] = Field(default_factory=dict)
     """Final models of earlier studies to continue from, as `{group: model id}`. A joint group is `all`."""
     model: ModelSettings = ModelSettings()
@@ -212,6 +215,13 @@ class StudySettings(Schema):
     @property
     def coordinator_adds_noise(self) -> bool:
         return self.privacy.enabled and self.privacy.noise == "coordinator"
+
+    @field_validator("task")
+    @classmethod
+    def _refuse_unknown_tasks(cls, name: str) -> str:
+        if name not in TASKS:
+            raise ValueError(f'"{name}" is not a task that fedward trains. Choose one of {list(TASKS)}.')
+        return name
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:

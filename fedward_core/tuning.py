@@ -8,6 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fedward_core.tasks import Task
+
 MAX_CANDIDATES = 300
 COUNT_STEPS = 1024
 """Counts are published as integers, in steps of 1/1024 of a patient."""
@@ -21,7 +23,7 @@ class Grid:
 
     candidates: np.ndarray
     """One L1-normalised row each. Equal weights come first, then each model alone."""
-    classes: int
+    task: Task
     balanced: bool
     """Whether to tune balanced accuracy, for which hits are counted by class."""
     noise_multiplier: float
@@ -30,8 +32,8 @@ class Grid:
     @property
     def shape(self) -> tuple[int, int]:
         """Of one site's counts: a row of hits per candidate, then the size of each class."""
-        rows = len(self.candidates)
-        return (rows + 1, self.classes) if self.balanced else (rows + self.classes, 1)
+        rows, strata = len(self.candidates), self.task.strata
+        return (rows + 1, strata) if self.balanced else (rows + strata, 1)
 
     @property
     def sensitivity(self) -> float:
@@ -40,10 +42,10 @@ class Grid:
 
     def count(self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Count weighted hits. `probabilities` is models x images x classes."""
-        hits = (np.tensordot(row, probabilities, 1).argmax(-1) == labels for row in self.candidates)
-        by_class = np.array([np.bincount(labels, weights * hit, self.classes) for hit in hits])
-        sizes = np.bincount(labels, weights, self.classes)
-        return np.append(by_class if self.balanced else by_class.sum(axis=1), sizes).reshape(self.shape)
+        mixtures = (np.tensordot(row, probabilities, 1) for row in self.candidates)
+        hits = np.array([self.task.count_hits(mixture, labels, weights) for mixture in mixtures])
+        sizes = self.task.count_strata(labels, weights)
+        return np.append(hits if self.balanced else hits.sum(axis=1), sizes).reshape(self.shape)
 
     def choose(self, counts: Sequence[np.ndarray]) -> tuple[float, ...]:
         """The best candidate for the sites' integer counts. A tie goes to the earliest candidate."""
@@ -57,12 +59,14 @@ class Grid:
         return tuple(self.candidates[best if scores[best] - scores[evenest] > luck else evenest].tolist())
 
     def _scores(self, counts: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
-        """Each candidate's score, that of always naming one class, and the gain that noise alone can fake."""
+        """Each candidate's score, that of the best constant answer, and the gain that noise alone can fake."""
         summed = np.array(counts, np.int64).sum(axis=0).ravel() / COUNT_STEPS
-        hits, sizes = summed[: -self.classes].reshape(len(self.candidates), -1), summed[-self.classes :]
+        hits = summed[: -self.task.strata].reshape(len(self.candidates), -1)
+        sizes = summed[-self.task.strata :]
         sigma = self.noise_multiplier * self.sensitivity * math.sqrt(len(counts))
         totals = np.maximum(sizes if self.balanced else [math.fsum(sizes)], max(3 * sigma, 1 / COUNT_STEPS))
-        guessing = 1.0 if self.balanced else float(sizes.max() / totals[0])
+        guessed = self.task.guessed_strata(sizes)
+        guessing = len(guessed) if self.balanced else float(math.fsum(sizes[guessed]) / totals[0])
         # Noise lifts some candidate this far above a given one in at most 1 study of 40.
         deviations = NormalDist().inv_cdf(1 - 0.025 / (len(hits) - 1))
         luck = sigma * math.sqrt(2 * math.fsum(totals**-2.0)) * deviations

@@ -78,8 +78,8 @@ class Schedule:
     def grid(self) -> Grid:
         """As many candidates as keep the noise on a score near two points."""
         settings = self.plan.settings
-        classes, balanced = len(settings.classes), settings.ensemble.metric == "balanced_accuracy"
-        columns = classes if balanced else 1
+        balanced = settings.ensemble.metric == "balanced_accuracy"
+        columns = self.plan.task.strata if balanced else 1
         release, most = self.single_release(clip=1.0), MAX_CANDIDATES
         if release is not None:
             sizes = [member.size for member in self.plan.founders if member.trains]
@@ -87,7 +87,7 @@ class Schedule:
             affordable = (0.02 * patients / release.noise_multiplier) ** 2 / (len(sizes) * columns)
             most = min(most, int(affordable))
         candidates = candidates_for(len(self.plan.groups), most)
-        return Grid(candidates, classes, balanced, release.noise_multiplier if release else 0)
+        return Grid(candidates, self.plan.task, balanced, release.noise_multiplier if release else 0)
 
     def noise_growth(self, sites: int) -> float:
         """The deviation of the noise in a sum over `sites` sites, in units of one mechanism's."""

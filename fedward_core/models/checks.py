@@ -19,10 +19,17 @@ TOLERANCE = 0.02
 
 
 def check_trainable(
-    settings: ModelSettings, classes: int, *, private_training: bool, weights_folder: Path | None = None
+    settings: ModelSettings,
+    classes: int,
+    *,
+    private_training: bool,
+    task: str = "multiclass",
+    weights_folder: Path | None = None,
 ) -> None:
     """Raise ModelError unless the model loads, runs at its image size and, if asked, trains privately."""
-    model = build(settings, classes, 0, private_training=private_training, weights_folder=weights_folder)
+    model = build(
+        settings, classes, 0, private_training=private_training, task=task, weights_folder=weights_folder
+    )
     if model.backbone is not None:
         model.backbone.load()
     if private_training:
@@ -45,8 +52,9 @@ def check_patient_gradients(model: Classifier) -> None:
             if torch.linalg.vector_norm(parameter, math.inf) < 1e-3:
                 parameter.normal_(std=0.02, generator=generator)
     inputs = torch.randn(3, *reversed(model.input_shape), generator=generator).movedim(-1, 1)
-    labels, counts = torch.tensor([0, 1, 1]), [2, 1]
-    loop = [_gradient(network, *own) for own in zip(inputs.split(counts), labels.split(counts), strict=True)]
+    labels = torch.from_numpy(model.task.labels_of_classes(np.array([0, 1, 1]))).long()
+    counts = [2, 1]
+    loop = [_gradient(model, *own) for own in zip(inputs.split(counts), labels.split(counts), strict=True)]
     norms = [_norm(gradient) for gradient in loop]
     if not all(0 < norm < math.inf for norm in norms):
         raise refusal("with frozen statistics its gradient is zero or not finite", "pretrained=true")
@@ -56,7 +64,7 @@ def check_patient_gradients(model: Classifier) -> None:
     expected = sum(each.mul_(clip * (1 - CLIP_MARGIN) / norm) for each, norm in zip(loop, norms, strict=True))
     # A network that the tape cannot follow at 3 rows may seem to fit it at the true number.
     for rows in (3, rows_per_pass(model.input_shape)):
-        engine = GradientSum(network, FLOAT32_CPU)
+        engine = GradientSum(network, model.task, FLOAT32_CPU)
         engine.add_clipped(inputs, labels, Pass(np.arange(3), np.array(counts)), rows=rows, clip=clip)
         if not _norm(torch.from_numpy(engine.flat()).float().sub_(expected)) <= TOLERANCE * clip:
             raise refusal("a batch gives other gradients than one patient at a time")
@@ -64,8 +72,9 @@ def check_patient_gradients(model: Classifier) -> None:
             break
 
 
-def _gradient(network: Network, inputs: Tensor, labels: Tensor) -> Tensor:
-    loss = summed_loss(network, inputs, labels, FLOAT32_CPU)
+def _gradient(model: Classifier, inputs: Tensor, labels: Tensor) -> Tensor:
+    network = model.private
+    loss = summed_loss(network, model.task, inputs, labels, FLOAT32_CPU)
     gradients = torch.autograd.grad(loss, list(network.trainable().values()), materialize_grads=True)
     return torch.cat([gradient.reshape(-1) for gradient in gradients])
 

@@ -16,6 +16,7 @@ from fedward_core.models.heads import Centre, build_head
 from fedward_core.models.partial import add_adapters, merge_adapters, train_last_blocks
 from fedward_core.models.seeding import seeded
 from fedward_core.settings import ModelSettings
+from fedward_core.tasks import TASKS, Task
 
 STATISTICS = ("running_mean", "running_var")
 
@@ -57,7 +58,7 @@ class Classifier(nn.Module):
     def __init__(
         self,
         settings: ModelSettings,
-        classes: int,
+        task: Task,
         backbone: FeatureExtractor | None,
         private: Network,
         *,
@@ -65,7 +66,10 @@ class Classifier(nn.Module):
         std: Channels,
     ) -> None:
         super().__init__()
-        self.settings, self.classes, self.mean, self.std = settings, classes, mean, std
+        self.settings = settings
+        self.task = task
+        self.classes = task.classes
+        self.mean, self.std = mean, std
         self.backbone = backbone
         self.private = private
         side = settings.image_size
@@ -114,11 +118,13 @@ def build(
     seed: int,
     *,
     private_training: bool,
+    task: str = "multiclass",
     weights_folder: Path | None = None,
 ) -> Classifier:
     """The model before training. `private_training` freezes running statistics, which no noise covers."""
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     backbone = None
+    labelling = TASKS[task](classes)
     # Another stream than the body's, whose first draws the head would otherwise repeat.
     with seeded(seed ^ 0x5EED) as generator:
         if settings.train == "head":
@@ -134,10 +140,10 @@ def build(
             if settings.train == "lora":
                 add_adapters(body.module, settings, generator)
                 output_width(body.module, settings)
-        layers["head"] = build_head(settings, width, classes, generator)
+        layers["head"] = build_head(settings, width, labelling.outputs, generator)
     private = Network(layers)
     private.freeze_statistics(everywhere=private_training)
-    return Classifier(settings, classes, backbone, private, mean=mean, std=std)
+    return Classifier(settings, labelling, backbone, private, mean=mean, std=std)
 
 
 def _checked(values: np.ndarray, length: int, what: str) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedward_core.models.classifier import Network
+from fedward_core.tasks import Task
 from fedward_core.training.hardware import Hardware
 from fedward_core.training.passes import Pass
 from fedward_core.training.tape import Tape, UntapedError
@@ -23,7 +24,8 @@ LARGEST_NORM = 1e20
 class GradientSum:
     """Adds up passes in float64, for a network in eval mode whose parameters stay as they are."""
 
-    def __init__(self, network: Network, hardware: Hardware) -> None:
+    def __init__(self, network: Network, task: Task, hardware: Hardware) -> None:
+        self._task = task
         self._network, self._hardware = network, hardware
         self._parameters = list(network.trainable().values())
         self._tape, self.taped = Tape(self._parameters, hardware.dtype), True
@@ -56,7 +58,9 @@ class GradientSum:
         if self.taped:
             # Kernels, and so their rounding, change with the batch's shape. With one shape for every pass,
             # a patient's gradient does not depend on who else was sampled.
-            loss = partial(summed_loss, self._network, _padded(inputs, rows), labels, self._hardware)
+            loss = partial(
+                summed_loss, self._network, self._task, _padded(inputs, rows), labels, self._hardware
+            )
             try:
                 yield self._tape.terms(loss, layout, rows)
                 return
@@ -68,7 +72,7 @@ class GradientSum:
             yield {at: Explicit(torch.atleast_1d(each)[None], alone, each.shape) for at, each in gradients}
 
     def _plain(self, inputs: Tensor, labels: Tensor) -> dict[int, Tensor]:
-        loss = summed_loss(self._network, inputs, labels, self._hardware)
+        loss = summed_loss(self._network, self._task, inputs, labels, self._hardware)
         gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
         return {position: gradient for position, gradient in enumerate(gradients) if gradient is not None}
 
@@ -79,13 +83,11 @@ class GradientSum:
             self._totals[position] = values.double()
 
 
-def summed_loss(network: nn.Module, inputs: Tensor, labels: Tensor, hardware: Hardware) -> Tensor:
-    """Cross-entropy, summed over the rows that have a label."""
+def summed_loss(network: nn.Module, task: Task, inputs: Tensor, labels: Tensor, hardware: Hardware) -> Tensor:
+    """The task's loss, summed over the rows that have a label."""
     with hardware.autocast():
         logits = network(inputs.to(hardware.device))
-    return nn.functional.cross_entropy(
-        logits[: len(labels)].float(), labels.to(hardware.device), reduction="sum"
-    )
+    return task.loss(logits[: len(labels)].float(), labels.to(hardware.device))
 
 
 def _padded(inputs: Tensor, rows: int) -> Tensor:

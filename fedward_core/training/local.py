@@ -22,7 +22,7 @@ def predict(model: Classifier, inputs: Inputs) -> np.ndarray:
     with hardware.hosting(model.private.eval()), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for images in _split(np.arange(len(inputs)), rows_per_pass(model.input_shape)):
             logits = model.private(inputs.take(images).to(hardware.device))
-            probabilities[images] = logits.softmax(1).cpu().numpy()
+            probabilities[images] = model.task.tensor_probabilities(logits).cpu().numpy()
     return probabilities
 
 
@@ -77,7 +77,7 @@ def _sum(
     hardware: Hardware,
 ) -> np.ndarray:
     # In eval mode BatchNorm neither mixes patients nor learns from them.
-    total = GradientSum(model.private.eval(), hardware)
+    total = GradientSum(model.private.eval(), model.task, hardware)
     rows = rows_per_pass(model.input_shape)
     owners = examples.patients
     images = np.arange(len(owners)) if patients is None else np.flatnonzero(np.isin(owners, patients))
@@ -106,7 +106,7 @@ def _epoch(
     for batch in batches:
         model.private.train(len(batch) > 1 or not model.statistic_count)
         for part in np.array_split(batch, -(-len(batch) // rows)):
-            loss = summed_loss(model.private, *_batch(examples, part, settings.augment), hardware)
+            loss = summed_loss(model.private, model.task, *_batch(examples, part, settings.augment), hardware)
             (loss / len(batch)).backward()
         optimiser.step()
 

@@ -6,6 +6,7 @@ from fedward_core.data.archives import reference
 from fedward_core.data.generated import generate
 from fedward_core.models.classifier import Classifier, Network, build
 from fedward_core.settings import ModelSettings
+from fedward_core.tasks import Multiclass
 from fedward_core.training.inputs import Examples, Inputs
 
 CLASSES = 4
@@ -33,7 +34,7 @@ def with_network(*layers):
     network = Network(*layers)
     network.freeze_statistics(everywhere=True)
     settings = ModelSettings(name="made-up", image_size=16)
-    return Classifier(settings, CLASSES, None, network, mean=(0.5,) * 3, std=(0.25,) * 3)
+    return Classifier(settings, Multiclass(CLASSES), None, network, mean=(0.5,) * 3, std=(0.25,) * 3)
 
 
 def awaken(model):

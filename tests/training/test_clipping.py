@@ -59,7 +59,7 @@ def assert_matches_plain_loop(model, examples):
 
 
 def clipped(model, inputs, labels, counts, *, clip, hardware=FLOAT32_CPU):
-    total = GradientSum(model.private.eval(), hardware)
+    total = GradientSum(model.private.eval(), model.task, hardware)
     layout = Pass(np.arange(len(inputs)), np.array(counts))
     total.add_clipped(inputs, torch.tensor(labels), layout, rows=8, clip=clip)
     return total.flat()

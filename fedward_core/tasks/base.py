@@ -1,0 +1,118 @@
+"""The type that owns a study's labels: its loss, outputs and metrics, and the bounds on what is released."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedward_core.metrics import Intervals, Scores
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """One kind of label, for a study with this many `classes`.
+
+    In every method, `labels` is an integer array with one row per case, whose other axes the task chooses.
+    `logits` is cases x `outputs`, and `probabilities` is cases x `classes`. `weights` has one value per case.
+    A patient's weights sum to at most 1, and each bound on a release relies on that.
+    Only the methods that take a tensor may import torch.
+    """
+
+    classes: int
+
+    # The model
+
+    @property
+    def outputs(self) -> int:
+        """How many logits the model's head gives."""
+        return self.classes
+
+    @abstractmethod
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The loss, summed over cases. No case may affect another's term, or clipping would not bound it."""
+
+    @abstractmethod
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """The probability of each class, in the precision of `logits`."""
+
+    @abstractmethod
+    def tensor_probabilities(self, logits: Tensor) -> Tensor:
+        """The same as `probabilities`, in operations that torch can differentiate and export."""
+
+    @abstractmethod
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The model's answers, in the form of labels."""
+
+    @abstractmethod
+    def labels_of_classes(self, classes: np.ndarray) -> np.ndarray:
+        """Labels for made-up cases that each show just the class with this index."""
+
+    # The statistics round
+
+    @property
+    def count_length(self) -> int:
+        """The length of the result of `count_labels`."""
+        return self.classes
+
+    @abstractmethod
+    def count_labels(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Weighted counts that add up across sites. One patient moves them by at most 1 in L2 norm."""
+
+    @abstractmethod
+    def read_counts(self, counts: np.ndarray, *, floor: float) -> tuple[np.ndarray, float]:
+        """Each class's prior, and the total weight of the cases, from a noised sum of `count_labels`.
+
+        A count under `floor` is lost in the noise. The total is positive, and scales with `counts`.
+        """
+
+    @abstractmethod
+    def balance(self, probabilities: np.ndarray, priors: np.ndarray) -> np.ndarray:
+        """The balanced rule: the probabilities as if rare classes were as common as the others."""
+
+    # Scores
+
+    @abstractmethod
+    def score(self, probabilities: np.ndarray, labels: np.ndarray) -> Scores:
+        """Exact metrics, which stay at the site."""
+
+    @abstractmethod
+    def intervals(self, probabilities: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> Intervals:
+        """95% intervals for the exact metrics, from resampling whole patients."""
+
+    @abstractmethod
+    def histograms(self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The vector of weighted counts that a site noises and releases. It adds up across sites."""
+
+    @property
+    @abstractmethod
+    def histogram_sensitivity(self) -> float:
+        """The most that one patient moves `histograms`, in L2 norm."""
+
+    @abstractmethod
+    def score_histograms(self, summed: np.ndarray) -> Scores:
+        """Metrics from a noised sum of `histograms`."""
+
+    # Tuning an ensemble
+
+    @property
+    def strata(self) -> int:
+        """Into how many groups `count_hits` sorts answers. Balanced accuracy weighs the groups equally."""
+        return self.classes
+
+    @abstractmethod
+    def count_hits(self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weight of the right answers in each stratum. One patient moves it by at most 1 in L1 norm."""
+
+    @abstractmethod
+    def count_strata(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What `count_hits` gives for a model that is always right."""
+
+    @abstractmethod
+    def guessed_strata(self, sizes: np.ndarray) -> np.ndarray:
+        """The indices of the strata that the best constant answer gets right, given `count_strata`."""
