@@ -17,14 +17,15 @@ from pathlib import Path
 
 from clients import approval
 from clients.home import SiteSettings
-from fedward.deployment import plans, site_setup
-from fedward.deployment.cards import Endpoint
-from fedward.deployment.coordinator_home import CoordinatorHome
+from deployment.coordinator import plans
+from deployment.coordinator.home import CoordinatorHome
+from deployment.link.cards import Endpoint
+from deployment.site import setup
 from fedward_core.data.generated import CLASSES
 from fedward_core.events import EventLog
+from fedward_core.flower import isolation, launch
 from fedward_core.processes import free_port, kept, program, wait_for_port
 from fedward_core.settings import DataSettings
-from sim import flower, isolation
 
 SITES, ROUNDS, IMAGES = 3, 6, 700
 """Training images per site."""
@@ -48,17 +49,16 @@ def fedward_round_ends(folder: Path) -> list[float]:
     data = DataSettings(generated=round(IMAGES / 0.7))
     names = [f"site{number}" for number in range(SITES)]
     homes = [
-        site_setup.create_home(folder / name, SiteSettings(name=name, hospital=name, data=data))
-        for name in names
+        setup.create_home(folder / name, SiteSettings(name=name, hospital=name, data=data)) for name in names
     ]
     for home in homes:
-        site_setup.join(home, hub.consortium)
-        hub.admit(site_setup.card_of(home, IMAGES, trains=True))
+        setup.join(home, hub.consortium)
+        hub.admit(setup.card_of(home, IMAGES, trains=True))
     words = f"kind=joint model.name=lenet ensemble.models=[] rounds={ROUNDS} classes=[{','.join(CLASSES)}]"
     plan, run = plans.issue(hub, "timed", words.split(), (), rehearsal=False), hub.run_folder("timed")
     with ExitStack() as running:
         for home in homes:
-            approval.approve(home, plan, site_setup.catalogue_for(home, plan))
+            approval.approve(home, plan, setup.catalogue_for(home, plan))
         for role, home_folder in (("coordinator", hub.folder), *(("site", home.folder) for home in homes)):
             command = [program("fedward"), role, "start", str(home_folder)]
             running.enter_context(kept(command, log=folder / "fedward.log", grace=20))
@@ -77,7 +77,7 @@ def peer_round_ends(folder: Path) -> list[float]:
     (project / "pyproject.toml").write_text(
         _PEER + "\n".join(f"{k} = {json.dumps(v)}" for k, v in config.items())
     )
-    with flower.superlink(["--insecure"]) as link, ExitStack() as running:
+    with launch.superlink(["--insecure"]) as link, ExitStack() as running:
         wait_for_port(link.port, link.process, link.log)
         for number in range(SITES):
             command = [program("flower-supernode"), "--insecure", "--superlink", f"127.0.0.1:{link.port}"]

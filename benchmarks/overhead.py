@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fedward.simulation import run_simulation
 from fedward_core.data.sources import read_catalogue
+from fedward_core.flower import launch
 from fl_app.config import settings_from
 from sim import flower
 from sim.partition import partition
@@ -28,9 +29,9 @@ STUDY = [
 
 def run_plain(settings: SimulationSettings, folder: Path) -> float:
     """Returns the test accuracy."""
-    app = flower.APP.replace("fl_app.server_app:app", "benchmarks.plain_fedavg:server_app")
+    app = launch.APP.replace("fl_app.server_app:app", "benchmarks.plain_fedavg:server_app")
     app = app.replace("fl_app.client_app:app", "benchmarks.plain_fedavg:client_app")
-    with flower.superlink(["--insecure", "--simulation"]) as link:
+    with launch.superlink(["--insecure", "--simulation"]) as link:
         catalogue = read_catalogue(settings.data, scratch=folder, seed=settings.seed)
         shares = partition(catalogue, settings.partition, settings.seed).shares
         for site, share in enumerate(shares):

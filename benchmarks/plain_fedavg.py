@@ -11,11 +11,11 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedward_core.data.catalogue import Catalogue, Split
 from fedward_core.events import Event, EventLog
+from fedward_core.flower.launch import conducted_folder
 from fedward_core.models.classifier import Classifier, build
 from fedward_core.settings import StudySettings
 from fedward_core.training import local
 from fedward_core.training.inputs import Examples, Inputs
-from sim.flower import conducted_folder
 
 server_app = ServerApp()
 client_app = ClientApp()

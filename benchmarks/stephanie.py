@@ -15,8 +15,8 @@ from benchmarks.figures import parser_for, run_once, subsample
 from benchmarks.stephanie_timing import plot_timings
 from contracts.history import History
 from fedward.run import Run
-from fedward.tables import print_table
 from fedward_core.dp.schedule import Schedule
+from fedward_core.terminal import print_table
 from fl_app.config import settings_from
 
 PAPER = ["study=ensemble", "privacy.enabled=false", "partition.by=iid", "training.optimiser=adam"]

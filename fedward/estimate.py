@@ -14,12 +14,12 @@ from clients.global_model import Blueprint
 from clients.site import Site
 from fedward import measurement
 from fedward.measurement import Bench, Cipher
-from fedward.tables import print_table
 from fedward_core.dp.accounting import epsilon_of
 from fedward_core.dp.schedule import Schedule
 from fedward_core.he.packing import Width
 from fedward_core.models.classifier import Classifier
 from fedward_core.plan import Plan
+from fedward_core.terminal import print_table
 from fedward_core.text import duration, size
 from fedward_core.training.feature_cache import count_cached
 from fedward_core.training.hardware import Hardware

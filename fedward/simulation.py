@@ -6,6 +6,7 @@ from pathlib import Path
 from fedward.run import Run
 from fedward_core.errors import StudyError
 from fedward_core.events import Event
+from fedward_core.flower import launch
 from fedward_core.plan import Plan
 from fedward_core.progress import Progress
 from fl_app.config import settings_from
@@ -21,7 +22,7 @@ def simulate(study: str = "demo", *overrides: str, quiet: bool = False, **settin
 def run_simulation(settings: SimulationSettings, *, quiet: bool = False) -> Run:
     """A study that fails raises StudyError with the cause, and keeps its folder."""
     world.claim_folder(settings)
-    with flower.superlink(["--insecure", "--simulation"]) as link:  # It starts up while the plan is checked.
+    with launch.superlink(["--insecure", "--simulation"]) as link:  # It starts up while the plan is checked.
         run = world.create(settings)
         plan = Plan.load(run / "plan.json")
         listener: Callable[[Event], None] = (lambda event: None) if quiet else Progress(plan)

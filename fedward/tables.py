@@ -1,27 +1,15 @@
 """What the commands print when they end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from fedward_core.terminal import print_table
 from fedward_core.text import duration, printable
 
 if TYPE_CHECKING:
     from contracts.audit import Audit
     from contracts.history import Version
     from fedward_core.summary import Summary
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE, show_header=any(header))
-    for title in header:
-        table.add_column(printable(title), overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    Console(markup=False, highlight=False, emoji=False).print(table)
 
 
 def print_summary(summary: "Summary") -> None:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sim import isolation
+from fedward_core.flower import isolation
 
 # Flower's simulation process imports this package just before it starts Ray. So a plain `flwr run`,
 # which none of our launchers wraps, also stays on this machine.

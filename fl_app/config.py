@@ -12,8 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from fedward_core.errors import PlanError
+from fedward_core.flower.isolation import absolute
 from fedward_core.schema import keys_of, load_yaml, nearest
-from sim.isolation import absolute
 from sim.settings import SimulationSettings
 
 CONF = Path(__file__).with_name("conf")

@@ -8,9 +8,9 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedward_core.events import EventLog
+from fedward_core.flower.launch import conducted_folder
 from fedward_core.plan import Plan
 from fedward_core.progress import Progress
-from sim.flower import conducted_folder
 from strategies.conduct import conduct
 
 app = ServerApp()

@@ -12,7 +12,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 @pytest.fixture(autouse=True, scope="session")
 def _isolated():
     """Flower and Ray stay on this machine, and nothing is written to the user's home or caches."""
-    from sim import isolation
+    from fedward_core.flower import isolation
 
     with tempfile.TemporaryDirectory(prefix="fw") as scratch, pytest.MonkeyPatch.context() as patch:
         for name, value in isolation.environment(Path(scratch)).items():

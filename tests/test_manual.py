@@ -9,8 +9,8 @@ import pytest
 
 from fedward.cli import build_parser
 from fedward_core.events import EventLog
+from fedward_core.flower import launch
 from fl_app.config import sweep_from
-from sim import flower
 from tests.support.manual import PAGES, ROOT, blocks_in, key_rows
 from tests.support.studies import HEAD, SMALL
 
@@ -65,14 +65,14 @@ def test_installed_package_brings_its_own_model(tmp_path):
 def test_strategy_and_hooks_run_in_someone_elses_app(tmp_path):
     (tmp_path / "my_app.py").write_text(block_starting("docs/extending.md", "# my_app.py"))
     overrides = " ".join([*SMALL, *HEAD, "training.deadline=200", f"out={tmp_path / 'run'}"])
-    app = re.sub(r"fl_app\.(\w+):app", r"my_app:\1", flower.APP).replace(
+    app = re.sub(r"fl_app\.(\w+):app", r"my_app:\1", launch.APP).replace(
         'overrides = ""', f'overrides = "{overrides}"'
     )
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "pyproject.toml").write_text(app)
     (tmp_path / "my_app.py").rename(tmp_path / "mine" / "my_app.py")
-    with flower.superlink(["--insecure", "--simulation"]) as link:
-        flower.wait_for_port(link.port, link.process, link.log)
+    with launch.superlink(["--insecure", "--simulation"]) as link:
+        launch.wait_for_port(link.port, link.process, link.log)
         command = ["flwr", "run", tmp_path / "mine", "--stream"]
         output = subprocess.run(
             command, env=link.env, capture_output=True, text=True, timeout=300, check=True

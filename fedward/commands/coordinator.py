@@ -10,7 +10,7 @@ from fedward_core.errors import StudyError
 from fedward_core.text import printable
 
 if TYPE_CHECKING:
-    from fedward.deployment.coordinator_home import CoordinatorHome
+    from deployment.coordinator.home import CoordinatorHome
     from fedward_core.plan import Plan
 
 
@@ -52,15 +52,15 @@ def add_commands(commands: Commands) -> None:
 
 def init(arguments: Namespace) -> None:
     """Make the coordinator's keys and certificate, and the public consortium.json for the sites."""
-    from fedward.deployment.cards import Endpoint
-    from fedward.deployment.coordinator_home import CoordinatorHome
+    from deployment.coordinator.home import CoordinatorHome
+    from deployment.link.cards import Endpoint
 
     _show_consortium(CoordinatorHome.create(arguments.folder, Endpoint.from_text(arguments.address)))
 
 
 def renew(arguments: Namespace) -> None:
     """Make a new certificate, for the same or a new address. Every site must then join again."""
-    from fedward.deployment.cards import Endpoint
+    from deployment.link.cards import Endpoint
 
     (home := _home(arguments)).certify(Endpoint.from_text(arguments.address))
     _show_consortium(home)
@@ -68,7 +68,7 @@ def renew(arguments: Namespace) -> None:
 
 def admit(arguments: Namespace) -> None:
     """Let sites through the gateway, by their cards. Confirm each fingerprint with its site."""
-    from fedward.deployment.cards import SiteCard, fingerprint_of
+    from deployment.link.cards import SiteCard, fingerprint_of
 
     home = _home(arguments)
     for card in [SiteCard.load(path) for path in arguments.cards]:
@@ -85,7 +85,7 @@ def dismiss(arguments: Namespace) -> None:
 
 def issue(arguments: Namespace) -> None:
     """Write a study's plan. The study starts once every member has approved it."""
-    from fedward.deployment import plans
+    from deployment.coordinator import plans
 
     home = _home(arguments)
     plan = plans.issue(
@@ -96,7 +96,7 @@ def issue(arguments: Namespace) -> None:
 
 def amend(arguments: Namespace) -> None:
     """Add admitted sites to a study. It pauses until every member has approved the amended plan."""
-    from fedward.deployment import plans
+    from deployment.coordinator import plans
 
     home = _home(arguments)
     _show_plan(home, arguments.study, plans.amend(home, arguments.study, arguments.sites))
@@ -104,34 +104,35 @@ def amend(arguments: Namespace) -> None:
 
 def proceed(arguments: Namespace) -> None:
     """Resume a failed study, or start one without waiting for every approval. Late sites catch up."""
-    from fedward.deployment import plans
+    from deployment.coordinator import plans
 
     plans.go_ahead(_home(arguments).issued(arguments.study))
 
 
 def start(arguments: Namespace) -> None:
     """Run the gateway, SuperLink, chain and dealer, and conduct each study in turn, until stopped."""
-    from fedward.deployment.cards import Endpoint
-    from fedward.deployment.coordinator import Coordinator
+    from deployment.coordinator.service import Coordinator
+    from deployment.link.cards import Endpoint
+    from fedward.run import Run
 
     home = _home(arguments)
-    Coordinator(home).serve(
+    Coordinator(home, lambda run: Run(run).report()).serve(
         Endpoint.from_text(arguments.listen or f"127.0.0.1:{home.consortium.gateway.port}")
     )
 
 
 def status(arguments: Namespace) -> None:
     """Show which sites are online and where each study stands."""
-    from fedward.deployment.status import print_coordinator
+    from deployment.coordinator.status import print_coordinator
 
     print_coordinator(_home(arguments))
 
 
 def claim(arguments: Namespace) -> None:
     """Take back what no site earned of a closed study's reward pool, or after a year what none claimed."""
-    from fedward.deployment.lifetime import is_running
-    from fedward.deployment.presence import Presence
-    from fedward.deployment.standings import ledger_of
+    from deployment.coordinator.standings import ledger_of
+    from deployment.link.lifetime import is_running
+    from deployment.link.presence import Presence
 
     home = _home(arguments)
     ledger = ledger_of(home, home.issued(arguments.study), Presence.load(home.folder).chain)
@@ -144,19 +145,19 @@ def claim(arguments: Namespace) -> None:
 
 
 def _home(arguments: Namespace) -> "CoordinatorHome":
-    from fedward.deployment.coordinator_home import CoordinatorHome
+    from deployment.coordinator.home import CoordinatorHome
 
     return CoordinatorHome.open(arguments.folder)
 
 
 def _show_consortium(home: "CoordinatorHome") -> None:
-    from fedward.deployment.cards import fingerprint_of
+    from deployment.link.cards import fingerprint_of
 
     print(f"Send {home.consortium_file} to every site.\nFingerprint: {fingerprint_of(home.consortium.party)}")
 
 
 def _show_plan(home: "CoordinatorHome", study: str, plan: "Plan") -> None:
-    from fedward.deployment.cards import spelled
+    from deployment.link.cards import spelled
 
     print(f"Send {home.run_folder(study) / 'plan.json'} to every member.")
     print(f"Plan fingerprint: {spelled(plan.digest)}")

@@ -58,8 +58,8 @@ def add_commands(commands: Commands) -> None:
 def init(arguments: Namespace) -> None:
     """Make a site's home, with its own keys, an unspent budget and a standing policy in site.yaml."""
     from clients.home import SiteSettings
-    from fedward.deployment.site_setup import create_home
-    from sim.isolation import absolute
+    from deployment.site.setup import create_home
+    from fedward_core.flower.isolation import absolute
 
     values = {
         "name": arguments.name,
@@ -72,21 +72,21 @@ def init(arguments: Namespace) -> None:
 
 def join(arguments: Namespace) -> None:
     """Choose the coordinator that this site calls. Confirm the fingerprint with it."""
-    from fedward.deployment import site_setup
-    from fedward.deployment.cards import Consortium, fingerprint_of
-    from fedward.deployment.lifetime import is_running
+    from deployment.link.cards import Consortium, fingerprint_of
+    from deployment.link.lifetime import is_running
+    from deployment.site import setup
 
     home, consortium = _home(arguments), Consortium.load(arguments.consortium)
-    site_setup.join(home, consortium)
+    setup.join(home, consortium)
     print(f"The site will call {consortium.gateway}{' once it is restarted' * is_running(home.folder)}.")
     print(f"The coordinator's fingerprint: {fingerprint_of(consortium.party)}")
 
 
 def card(arguments: Namespace) -> None:
     """Write the site's public card: its name, hospital, declared size and public keys."""
-    from fedward.deployment import certificates
-    from fedward.deployment.cards import fingerprint_of
-    from fedward.deployment.site_setup import card_of
+    from deployment.link import certificates
+    from deployment.link.cards import fingerprint_of
+    from deployment.site.setup import card_of
 
     home = _home(arguments)
     _refuse_inside(home, arguments.out)
@@ -107,8 +107,8 @@ def weights(arguments: Namespace) -> None:
 
 def review(arguments: Namespace) -> None:
     """Show a plan's approval page: what leaves, who can read it, ε and δ, the budget and the members."""
-    from fedward.deployment.approval_page import page_for
-    from fedward.deployment.site_setup import catalogue_for, read_plan
+    from deployment.site.approval_page import page_for
+    from deployment.site.setup import catalogue_for, read_plan
 
     plan = read_plan(home := _home(arguments), arguments.plan)
     page = page_for(home, plan, catalogue_for(home, plan))
@@ -121,9 +121,9 @@ def review(arguments: Namespace) -> None:
 def approve(arguments: Namespace) -> None:
     """Approve the plan that was reviewed. The site takes part in no other."""
     from clients import approval
-    from fedward.deployment.cards import spelled
-    from fedward.deployment.preflight import check_plan_here
-    from fedward.deployment.site_setup import catalogue_for, read_plan
+    from deployment.link.cards import spelled
+    from deployment.site.preflight import check_plan_here
+    from deployment.site.setup import catalogue_for, read_plan
 
     plan = read_plan(home := _home(arguments), arguments.plan)
     if arguments.fingerprint.lower() != spelled(plan.digest):
@@ -137,7 +137,7 @@ def approve(arguments: Namespace) -> None:
 
 def check(arguments: Namespace) -> int:
     """Check the data, keys, disk, budget, certificates, versions and the way to the coordinator."""
-    from fedward.deployment.preflight import check_site
+    from deployment.site.preflight import check_site
 
     faults = 0
     for finding in check_site(_home(arguments)):
@@ -148,21 +148,21 @@ def check(arguments: Namespace) -> int:
 
 def start(arguments: Namespace) -> None:
     """Run the SuperNode and serve the site's models, until stopped."""
-    from fedward.deployment.resident import serve
+    from deployment.site.resident import serve
 
     serve(_home(arguments))
 
 
 def status(arguments: Namespace) -> None:
     """Show the site's connection, budget, studies and last refusal."""
-    from fedward.deployment.status import print_site
+    from deployment.site.status import print_site
 
     print_site(_home(arguments))
 
 
 def revoke(arguments: Namespace) -> None:
     """Cast this hospital's vote to remove a site from a study for good. A majority of hospitals decides."""
-    from fedward.deployment.site_ledger import ledger_of
+    from deployment.site.ledger import ledger_of
 
     home, plan = _study(arguments)
     with ledger_of(home, plan) as ledger:
@@ -176,7 +176,7 @@ def revoke(arguments: Namespace) -> None:
 
 def withdraw(arguments: Namespace) -> None:
     """Leave a study for good. The site keeps what it has earned, and the others change their key."""
-    from fedward.deployment.site_ledger import ledger_of
+    from deployment.site.ledger import ledger_of
 
     home, plan = _study(arguments)
     with ledger_of(home, plan) as ledger:
@@ -187,7 +187,7 @@ def withdraw(arguments: Namespace) -> None:
 
 def claim(arguments: Namespace) -> None:
     """Have the site's share of a closed study's reward pool paid to its ledger address."""
-    from fedward.deployment.site_ledger import ledger_of
+    from deployment.site.ledger import ledger_of
 
     home, plan = _study(arguments)
     if not plan.settings.ledger.reward_pool:
@@ -202,7 +202,7 @@ def claim(arguments: Namespace) -> None:
 
 
 def _home(arguments: Namespace) -> "Home":
-    from fedward.deployment.site_setup import open_home
+    from deployment.site.setup import open_home
 
     return open_home(arguments.home)
 

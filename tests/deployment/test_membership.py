@@ -2,8 +2,8 @@
 
 import pytest
 
-from fedward.deployment.presence import Greeting
-from fedward.deployment.uplink import uplink
+from deployment.link.presence import Greeting
+from deployment.site.uplink import uplink
 from fedward_core.summary import Summary
 from tests.support.deployment import JOINT, SITES, SMALL, Consortium, wait_for
 

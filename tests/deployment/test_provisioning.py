@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from clients import approval
 from clients.site import COORDINATOR_KEY, HOME_KEY, site_for
-from fedward.deployment import certificates, site_setup, transport
-from fedward.deployment.cards import Endpoint, SiteCard, fingerprint_of, spelled
-from fedward.deployment.coordinator_home import CoordinatorHome
-from fedward.deployment.gateway import Gateway
-from fedward.deployment.presence import CHAIN, Greeting
-from fedward.deployment.uplink import uplink
+from deployment.coordinator.gateway import Gateway
+from deployment.coordinator.home import CoordinatorHome
+from deployment.link import certificates, transport
+from deployment.link.cards import Endpoint, SiteCard, fingerprint_of, spelled
+from deployment.link.presence import CHAIN, Greeting
+from deployment.site import setup
+from deployment.site.uplink import uplink
 from fedward.run import Run
 from fedward_core import messages
 from fedward_core.errors import PlanError, PolicyError
@@ -167,7 +168,7 @@ def test_a_mistake_is_explained_and_issues_nothing(made, line, complaint):
 def test_a_rehearsal_cannot_be_given_real_images(made):
     made.issue("trial", f"{JOINT} --rehearsal")
     home, plan = made.home("north"), made.plan("trial")
-    real = site_setup.own_catalogue(home)
+    real = setup.own_catalogue(home)
     with pytest.raises(PolicyError, match="only generated"):
         approval.approve(home, plan, real)
     made.approve("trial", "north")

@@ -9,7 +9,8 @@ import httpx
 import pytest
 from flwr.proto import fleet_pb2, heartbeat_pb2
 
-from fedward.deployment import certificates, site_setup
+from deployment.link import certificates
+from deployment.site import setup
 from fedward_core.files import write_atomically
 from fedward_core.identity import Identity
 from fedward_core.processes import program
@@ -46,7 +47,7 @@ clientapp = "client:app"
 
 def tls_of(consortium, site):
     home = consortium.home(site)
-    return certificates.client_context(home.folder, site_setup.consortium_of(home).certificate)
+    return certificates.client_context(home.folder, setup.consortium_of(home).certificate)
 
 
 def exchange(consortium, tls, raw):
@@ -154,7 +155,7 @@ def test_an_unknown_key_is_refused_and_a_dismissed_one_too(held):
 
 
 def test_a_client_without_a_certificate_is_refused(held):
-    tls = ssl.create_default_context(cadata=site_setup.consortium_of(held.home("north")).certificate)
+    tls = ssl.create_default_context(cadata=setup.consortium_of(held.home("north")).certificate)
     with pytest.raises(httpx.TransportError):
         httpx.post(f"https://{held.address}/v1/greeting", content="{}", verify=tls, trust_env=False)
 

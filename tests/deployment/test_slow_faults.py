@@ -72,7 +72,7 @@ def test_an_ensemble_outlasts_a_dealer_killed_mid_inference(consortium):
     order = consortium.fault("south", "dealt", "query", "pause")
     consortium.approve("dealt")
     consortium.reach(order)
-    consortium.process("hub", "fedward.deployment.dealer").kill()
+    consortium.process("hub", "deployment.coordinator.dealer").kill()
     order.unlink()
     consortium.assert_sound("dealt")
     assert consortium.site("north", "dealt").ledger.counts().keys() == set(SITES)

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from fedward_core.files import whole_lines
+from fedward_core.flower.isolation import SWITCHES
 from fedward_core.processes import free_port, program
-from sim.isolation import SWITCHES
 from tests.support.studies import HEAD, JOINT
 
 pytestmark = pytest.mark.flower

@@ -19,15 +19,15 @@ from PIL import Image
 from clients.home import Home
 from clients.site import Site
 from contracts.history import History
+from deployment.coordinator import plans
+from deployment.link.cards import spelled
 from fedward import cli
-from fedward.deployment import plans
-from fedward.deployment.cards import spelled
 from fedward_core.data.generated import generate
 from fedward_core.events import EventLog
 from fedward_core.files import whole_lines
+from fedward_core.flower import isolation
 from fedward_core.plan import Plan
 from fedward_core.processes import free_port, kept, program
-from sim import isolation
 
 ROOT = Path(__file__).parents[2]
 SITES = ("north", "south", "east")

@@ -13,6 +13,8 @@ from fedward_core.schema import Schema
 from fedward_core.settings import Hex32
 
 GREETING_PATH = "/v1/greeting"
+FLEET_PREFIX = "/v1/fleet/"
+"""The paths of Flower's Fleet API."""
 CHAIN, DEALER = "chain", "dealer"
 """The tunnels' names."""
 GREETING_SECONDS = 2.0

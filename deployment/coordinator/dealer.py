@@ -1,10 +1,10 @@
-"""`python -m fedward.deployment.dealer FOLDER PORT`: the consortium's dealer, on loopback, until it is stopped."""
+"""`python -m deployment.coordinator.dealer FOLDER PORT`: the consortium's dealer, on loopback, until it is stopped."""
 
 import sys
 import threading
 from pathlib import Path
 
-from fedward.deployment.coordinator_home import CoordinatorHome
+from deployment.coordinator.home import CoordinatorHome
 from fedward_core.mpc.dealer import Dealer
 
 

@@ -10,10 +10,11 @@ from functools import partial
 from clients import approval
 from clients.home import Home
 from clients.results import Outcome
-from fedward.deployment import certificates, site_setup
-from fedward.deployment.approval_page import spent_in_all
-from fedward.deployment.presence import VERSION, Greeting
-from fedward.deployment.uplink import uplink
+from deployment.link import certificates
+from deployment.link.presence import VERSION, Greeting
+from deployment.site import setup
+from deployment.site.approval_page import spent_in_all
+from deployment.site.uplink import uplink
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import BudgetError, FedwardError, StudyError
 from fedward_core.plan import Plan
@@ -70,9 +71,9 @@ def _disk(home: Home) -> str:
 def _data(home: Home) -> str:
     plans = map(home.approved_plan, home.studies())
     training = [plan.member(home.settings.name).trains and not plan.rehearsal for plan in plans]
-    if training and not any(training) and not site_setup.names_data(home):
+    if training and not any(training) and not setup.names_data(home):
         return "None is named, and no approved study needs any."
-    catalogue = site_setup.own_catalogue(home)
+    catalogue = setup.own_catalogue(home)
     return f"{len(catalogue):,} images of {', '.join(catalogue.classes)}."
 
 
@@ -85,7 +86,7 @@ def _budget(home: Home) -> str:
 
 def _certificates(home: Home) -> str:
     own = certificates.time_left(certificates.certificate_in(home.folder))
-    theirs = certificates.time_left(site_setup.consortium_of(home).certificate)
+    theirs = certificates.time_left(setup.consortium_of(home).certificate)
     if own < MIN_VALIDITY:
         raise StudyError(
             f"The site's has {own.days} days left. Send a card from `fedward site card --renew`."
@@ -107,7 +108,7 @@ def _coordinator(home: Home) -> str:
 
 def _study(home: Home, study: str) -> str:
     plan = home.approved_plan(study)
-    check_plan_here(home, plan, site_setup.catalogue_for(home, plan))
+    check_plan_here(home, plan, setup.catalogue_for(home, plan))
     return f'"{plan.settings.name}" fits the policy and the budget, and its models can be built.'
 
 

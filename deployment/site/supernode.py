@@ -2,29 +2,21 @@
 
 import secrets
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from subprocess import Popen
 
-import httpx
-from flwr.app import Context, Error, Message
-from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, ErrorCode, SubStatus
-from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
-from flwr.supercore.constant import TaskType
-from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
-from flwr.supercore.protobuf.client import ProtobufClientInterceptor
-from flwr.supercore.runtime import RuntimeHttpClient
-from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+from flwr.app import Context, Message
 
 from clients.home import Home
 from clients.site import COORDINATOR_KEY, HOME_KEY
-from fedward.deployment.lifetime import repeating
-from fedward.deployment.uplink import Uplink
+from deployment.link.lifetime import repeating
+from deployment.site.uplink import Uplink
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomically
+from fedward_core.flower import isolation, runtime_api
 from fedward_core.processes import free_port, kept, program
 from fl_app.client_app import app
-from sim import isolation
 
 
 class SuperNode:
@@ -57,23 +49,12 @@ class SuperNode:
             raise
 
     def _take_task(self, port: int) -> None:
-        signer = SuperExecAuthHttpInterceptor(
-            master_secret=self._secret, protected_methods={"/flwr.proto.Runtime/AcquireTask"}
-        )
-        with closing(_client(port, signer)) as runtime:
-            claim = runtime.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP]))
-        if not claim.token:
-            return
-        with closing(_client(port, RuntimeTokenHttpInterceptor(claim.token))) as task:
-
-            def beat() -> None:
-                with suppress(httpx.HTTPError):
-                    task.SendTaskHeartbeat(SendTaskHeartbeatRequest())
-
-            with repeating(beat, HEARTBEAT_MIN_INTERVAL):
-                message, context, _, _ = pull_task_input(task)
-                push_message(task, self._reply_to(message, context), context)
-            push_task_output(task, None, SubStatus.COMPLETED, "")
+        with runtime_api.claimed_message(port, self._secret) as task:
+            if task:
+                with repeating(task.beat, runtime_api.HEARTBEAT_SECONDS):
+                    message, context = task.read()
+                    task.reply(self._reply_to(message, context), context)
+                task.finish()
 
     def _reply_to(self, message: Message, context: Context) -> Message:
         context.node_config = {
@@ -83,7 +64,7 @@ class SuperNode:
         try:
             return app(message, context)
         except Exception:  # No handler takes this type of message. The hooks catch everything else.
-            return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, FedwardError.code), reply_to=message)
+            return runtime_api.error_reply(message, FedwardError.code)
 
     def _start(self) -> Popen[bytes]:
         scratch, self._port = self._home.folder / "flower", free_port()
@@ -95,7 +76,3 @@ class SuperNode:
         ]
         env = isolation.environment(scratch) | {"FLWR_HOME": str(scratch)}
         return self._running.enter_context(kept(command, log=self._home.folder / "flower.log", env=env))
-
-
-def _client(port: int, interceptor: ProtobufClientInterceptor) -> RuntimeHttpClient:
-    return RuntimeHttpClient.from_server_address(f"127.0.0.1:{port}", True, None, [interceptor])

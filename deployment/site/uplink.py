@@ -1,36 +1,25 @@
 """A site's one way out: loopback ports that lead, through mutual TLS, to the coordinator's gateway."""
 
 import asyncio
-import hashlib
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from http import HTTPStatus
 
 import httpx
-from flwr.cli.build import build_fab_from_files
-from flwr.proto.fab_pb2 import Fab, GetFabRequest, GetFabResponse
 from pydantic import ValidationError
 
 from clients.home import Home, Services
-from fedward.deployment import certificates, transport
-from fedward.deployment.fleet import PREFIX
-from fedward.deployment.presence import CHAIN, DEALER, GREETING_PATH, Greeting, Welcome
-from fedward.deployment.site_setup import consortium_of
-from fedward.deployment.transport import Request, Response
+from deployment.link import certificates, transport
+from deployment.link.presence import CHAIN, DEALER, FLEET_PREFIX, GREETING_PATH, Greeting, Welcome
+from deployment.link.transport import Request, Response
+from deployment.site.setup import consortium_of
 from fedward_core.errors import PolicyError, UnreachableError
-from sim.flower import APP
+from fedward_core.flower import fleet_api
 
 Attend = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-
-
-@cache
-def bundle() -> Fab:
-    """The one app that a site runs. It names the installed fedward, and holds no code."""
-    content, _ = build_fab_from_files({"pyproject.toml": APP.encode()})
-    return Fab(hash_str=hashlib.sha256(content).hexdigest(), content=content)
 
 
 class Uplink:
@@ -77,24 +66,25 @@ class Uplink:
         return self._servers[-1].sockets[0].getsockname()[1]
 
     async def _for_supernode(self, request: Request) -> Response:
-        if request.method != "POST" or not request.target.startswith(PREFIX):
+        if request.method != "POST" or not request.target.startswith(FLEET_PREFIX):
             return Response(HTTPStatus.NOT_FOUND)
-        if request.target == f"{PREFIX}get-fab":
-            return self._own_bundle(GetFabRequest.FromString(request.body).hash_str)
+        if request.target == f"{FLEET_PREFIX}get-fab":
+            return self._own_bundle(fleet_api.bundle_wanted(request.body))
         try:
             response = await self._gateway.post(request.target, content=request.body)
         except (httpx.HTTPError, ssl.SSLError):
             return Response(HTTPStatus.SERVICE_UNAVAILABLE)
         finally:
-            if request.target == f"{PREFIX}confirm-message-received":
+            if request.target == f"{FLEET_PREFIX}confirm-message-received":
                 self.message_arrived.set()
         # Without its headers, a redirect leads the SuperNode nowhere.
         return Response(response.status_code, response.content)
 
     def _own_bundle(self, wanted: str) -> Response:
         """No bundle is ever downloaded. The SuperNode drops a message whose bundle it cannot get."""
-        if wanted == bundle().hash_str:
-            return Response(HTTPStatus.OK, GetFabResponse(fab=bundle()).SerializeToString())
+        digest, response = fleet_api.own_bundle()
+        if wanted == digest:
+            return Response(HTTPStatus.OK, response)
         reason = "The SuperLink sent another app than the installed fedward. None of it was fetched."
         self._home.log("refused", code=PolicyError.code, reason=reason, bundle=wanted[:64])
         return Response(HTTPStatus.FORBIDDEN)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from contracts import evidence
 from contracts.ledger import Deployment, Ledger
-from fedward.deployment.coordinator_home import CoordinatorHome
-from fedward.deployment.plans import ending_of
+from deployment.coordinator.home import CoordinatorHome
+from deployment.coordinator.plans import ending_of
 from fedward_core.errors import FedwardError
 from fedward_core.plan import Plan
 

@@ -13,8 +13,8 @@ from typing import Literal, Self
 from filelock import FileLock
 from pydantic import Field
 
-from fedward.deployment import certificates
-from fedward.deployment.cards import Consortium, Endpoint, SiteCard
+from deployment.link import certificates
+from deployment.link.cards import Consortium, Endpoint, SiteCard
 from fedward_core.errors import PlanError, StudyError
 from fedward_core.files import append_line, write_atomically
 from fedward_core.identity import Identity

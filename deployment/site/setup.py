@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from clients.home import Home, SiteSettings
-from fedward.deployment import certificates
-from fedward.deployment.cards import Consortium, SiteCard
+from deployment.link import certificates
+from deployment.link.cards import Consortium, SiteCard
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import DataError, PolicyError, StudyError
 from fedward_core.plan import Plan

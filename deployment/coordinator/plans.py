@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from clients.home import Home
-from fedward.deployment.coordinator_home import CoordinatorHome
+from deployment.coordinator.home import CoordinatorHome
 from fedward_core.errors import PlanError, StudyError
 from fedward_core.events import EventLog
 from fedward_core.files import write_atomically
+from fedward_core.flower.isolation import absolute
 from fedward_core.plan import Member, Plan
-from sim.isolation import absolute
 
 REHEARSAL_IMAGES = 200
 _SIMULATION_ONLY = ("data", "partition", "out", "continue_from")

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fedward_core.errors import FedwardError, StudyError
-from sim.isolation import SWITCHES
+from fedward_core.flower.isolation import SWITCHES
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from clients.home import Home
 from clients.site import Site
-from fedward.deployment import lifetime
-from fedward.deployment.presence import GREETING_SECONDS, MAX_APPROVALS, Greeting
-from fedward.deployment.site_setup import plans_of
-from fedward.deployment.supernode import SuperNode
-from fedward.deployment.uplink import Uplink, uplink
+from deployment.link import lifetime
+from deployment.link.presence import GREETING_SECONDS, MAX_APPROVALS, Greeting
+from deployment.site.setup import plans_of
+from deployment.site.supernode import SuperNode
+from deployment.site.uplink import Uplink, uplink
 from fedward_core.errors import FedwardError
 from fedward_core.plan import Plan
 from fedward_core.text import printable

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from clients.home import Home
 from clients.site import anchor_in
 from contracts.ledger import Deployment, Ledger
-from fedward.deployment.presence import Greeting
-from fedward.deployment.uplink import uplink
+from deployment.link.presence import Greeting
+from deployment.site.uplink import uplink
 from fedward_core.errors import LedgerError, PolicyError
 from fedward_core.plan import Plan
 

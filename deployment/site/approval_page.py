@@ -9,12 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from clients import approval
 from clients.home import Home
 from clients.policy import hosts_contacted
-from fedward.deployment.cards import fingerprint_of, spelled
-from fedward.deployment.site_setup import consortium_of
-from fedward.tables import print_table
+from deployment.link.cards import fingerprint_of, spelled
+from deployment.site.setup import consortium_of
 from fedward_core.data.catalogue import SPLITS, Catalogue
 from fedward_core.files import write_atomically
 from fedward_core.plan import Member, Plan
+from fedward_core.terminal import print_table
 from fedward_core.text import printable
 
 Rows = list[tuple[str, ...]]
@@ -42,7 +42,7 @@ class ApprovalPage:
 
     def save(self, path: Path) -> None:
         templates = Environment(
-            loader=PackageLoader("fedward.deployment", ""), autoescape=True, undefined=StrictUndefined
+            loader=PackageLoader("deployment.site", ""), autoescape=True, undefined=StrictUndefined
         )
         write_atomically(path, templates.get_template("approval.html").render(page=self))
 

@@ -7,31 +7,19 @@ cannot act as another node, keeps its node across restarts, and needs no accurat
 import asyncio
 import secrets
 import time
-from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from http import HTTPStatus
 
 import httpx
-from cryptography.hazmat.primitives.asymmetric import ec
-from flwr.app import Error, Message
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, TIMESTAMP_HEADER, ErrorCode
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto import fleet_pb2
-from flwr.proto.message_pb2 import PullObjectResponse, PushObjectRequest
-from flwr.proto.node_pb2 import Node
-from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
-from flwr.supercore.inflatable.inflatable_object import get_object_tree
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
-from google.protobuf.message import DecodeError
 
-from fedward.deployment import transport
-from fedward.deployment.transport import Response
+from deployment.link import transport
+from deployment.link.presence import FLEET_PREFIX
+from deployment.link.transport import Response
 from fedward_core.errors import UnreachableError
+from fedward_core.flower import fleet_api
 
-PREFIX = "/v1/fleet/"
 HOLD_SECONDS = 20.0
 """A SuperNode sleeps 3 s after an empty answer, and waits 30 s for one. So its question is held open."""
 _POLLS_PER_SECOND = 60
@@ -46,9 +34,7 @@ _UNAVAILABLE = Response(HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 @dataclass
-class _Node:
-    key: ec.EllipticCurvePrivateKey = field(default_factory=lambda: ec.generate_private_key(ec.SECP256R1()))
-    id: int = 0
+class _Node(fleet_api.FleetNode):
     registering: asyncio.Lock = field(default_factory=asyncio.Lock)
     asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     question: int = 0
@@ -56,10 +42,6 @@ class _Node:
     unconfirmed: Response | None = None
     unanswered: Response | None = None
     """The last message that was handed over, until the site has all of it and until it replies."""
-
-    @property
-    def public_key(self) -> bytes:
-        return public_key_to_bytes(self.key.public_key())
 
 
 class Fleet:
@@ -75,16 +57,18 @@ class Fleet:
         node = self._nodes[site]
         async with node.registering:
             if not node.id:
-                request = fleet_pb2.RegisterNodeFleetRequest(public_key=node.public_key)
-                response = await self._call(node, "register-node", request.SerializeToString())
+                response = await self._call(node, "register-node", node.register_request())
                 if response.status != HTTPStatus.OK:
                     raise UnreachableError(f"The SuperLink did not register {site}. See flower.log.")
-                node.id = fleet_pb2.RegisterNodeFleetResponse.FromString(response.body).node_id
+                node.take_id(response.body)
         return node.id
 
     async def answer(self, site: str, target: str, body: bytes, hung_up: Callable[[], bool]) -> Response:
         """Anything but these exact paths is refused, the Control and Runtime APIs with it."""
-        node, call = self._nodes[site], target.removeprefix(PREFIX) if target.startswith(PREFIX) else ""
+        node, call = (
+            self._nodes[site],
+            target.removeprefix(FLEET_PREFIX) if target.startswith(FLEET_PREFIX) else "",
+        )
         if call in ("register-node", "unregister-node"):
             return Response(HTTPStatus.OK)
         if call == "activate-node":
@@ -95,7 +79,7 @@ class Fleet:
             return await self._object(node, body)
         if call == "confirm-message-received":
             node.unconfirmed = None
-        if call == "push-messages" and _only_replies_from(node, body):
+        if call == "push-messages" and node.sends_only_own_replies(body):
             node.unanswered = None
             return await self._call(node, call, body)
         if call in _PASSED_ON:
@@ -105,9 +89,7 @@ class Fleet:
     async def deactivate(self, site: str) -> None:
         """Have the SuperLink tell the coordinator at once that the site will not answer."""
         node = self._nodes[site]
-        await self._call(
-            node, "deactivate-node", fleet_pb2.DeactivateNodeRequest(node_id=node.id).SerializeToString()
-        )
+        await self._call(node, "deactivate-node", node.deactivate_request())
 
     async def close(self) -> None:
         self.conducting = False
@@ -115,43 +97,26 @@ class Fleet:
 
     async def _activate(self, site: str) -> Response:
         try:
-            node_id, node = await self.node_of(site), self._nodes[site]
+            await self.node_of(site)
         except UnreachableError:
             return _UNAVAILABLE
+        node = self._nodes[site]
         node.question += 1
         async with node.asking:  # The question of the SuperNode before this one is dropped first.
             lost = None if node.unconfirmed else node.unanswered
-        request = fleet_pb2.ActivateNodeRequest(
-            public_key=node.public_key, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
-        )
         # The SuperLink refuses this if it has not yet missed a site that was killed, which is just as good.
-        await self._call(node, "activate-node", request.SerializeToString())
+        await self._call(node, "activate-node", node.activate_request())
         if lost:
             await self._report_lost(node, lost)
-        return Response(HTTPStatus.OK, fleet_pb2.ActivateNodeResponse(node_id=node_id).SerializeToString())
+        return Response(HTTPStatus.OK, node.activate_response())
 
     async def _report_lost(self, node: _Node, delivery: Response) -> None:
         """Answer for a SuperNode that restarted, or the coordinator would wait until its deadline."""
         node.unanswered = None
-        lost = message_from_proto(fleet_pb2.PullMessagesResponse.FromString(delivery.body).messages_list[0])
-        reply = Message(Error(ErrorCode.NODE_UNAVAILABLE, "The site restarted."), reply_to=lost)
-        vars(reply.metadata)["_message_id"] = reply.object_id
-        sender = Node(node_id=node.id)
-        request = fleet_pb2.PushMessagesRequest(
-            node=sender,
-            messages_list=[message_to_proto(reply)],
-            message_object_trees=[get_object_tree(reply)],
-        )
-        response = await self._call(node, "push-messages", request.SerializeToString())
+        reply = fleet_api.UnavailableReply(node, delivery.body, "The site restarted.")
+        response = await self._call(node, "push-messages", reply.push_messages_request())
         if response.status == HTTPStatus.OK:
-            content = PushObjectRequest(
-                node=sender,
-                run_id=lost.metadata.run_id,
-                session_id=fleet_pb2.PushMessagesResponse.FromString(response.body).session_id,
-                object_id=reply.object_id,
-                object_content=reply.deflate(),
-            )
-            await self._call(node, "push-object", content.SerializeToString())
+            await self._call(node, "push-object", reply.push_object_request(response.body))
 
     async def _next_message(self, node: _Node, body: bytes, hung_up: Callable[[], bool]) -> Response:
         node.question = question = node.question + 1
@@ -178,7 +143,7 @@ class Fleet:
         started = time.monotonic()
         while True:
             response, waited = await self._call(node, "pull-object", body), time.monotonic() - started
-            if response.body != _NOT_YET or waited > HOLD_SECONDS:
+            if response.body != fleet_api.OBJECT_NOT_YET_THERE or waited > HOLD_SECONDS:
                 return response
             await self._pause_after(waited)
 
@@ -189,26 +154,8 @@ class Fleet:
     async def _call(self, node: _Node, call: str, body: bytes) -> Response:
         if self._superlink.is_closed:
             return _UNAVAILABLE
-        now = datetime.now(UTC).isoformat()
-        headers = {
-            FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(node.public_key).decode(),
-            FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(node.key, now.encode())).decode(),
-            TIMESTAMP_HEADER: now,
-        }
         try:
-            response = await self._superlink.post(PREFIX + call, content=body, headers=headers)
+            response = await self._superlink.post(FLEET_PREFIX + call, content=body, headers=node.headers())
         except httpx.TransportError:
             return _UNAVAILABLE
         return Response(response.status_code, response.content)
-
-
-_NOT_YET = PullObjectResponse(object_found=True).SerializeToString()
-
-
-def _only_replies_from(node: _Node, body: bytes) -> bool:
-    """The SuperLink believes the sender that a message names, and would pass on an instruction from a site."""
-    try:
-        pushed = fleet_pb2.PushMessagesRequest.FromString(body).messages_list
-    except DecodeError:
-        return False
-    return all(each.metadata.reply_to_message_id and each.metadata.src_node_id == node.id for each in pushed)

@@ -3,26 +3,26 @@
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from fedward.deployment import lifetime, plans, transport
-from fedward.deployment.cards import Endpoint
-from fedward.deployment.coordinator_home import CoordinatorHome
-from fedward.deployment.fleet import Fleet
-from fedward.deployment.gateway import FLEET, Gateway
-from fedward.deployment.presence import CHAIN, DEALER, Presence
-from fedward.deployment.standings import Standings
-from fedward.run import Run
+from deployment.coordinator import plans
+from deployment.coordinator.fleet import Fleet
+from deployment.coordinator.gateway import FLEET, Gateway
+from deployment.coordinator.home import CoordinatorHome
+from deployment.coordinator.standings import Standings
+from deployment.link import lifetime, transport
+from deployment.link.cards import Endpoint
+from deployment.link.presence import CHAIN, DEALER, Presence
 from fedward_core.errors import FedwardError, StudyError
 from fedward_core.events import Event, EventLog
+from fedward_core.flower.launch import SuperLink, superlink
 from fedward_core.plan import Plan
 from fedward_core.processes import free_port, kept, wait_for_port
 from fedward_core.progress import Progress
 from fedward_core.text import printable
-from sim.flower import SuperLink, superlink
 from strategies.wiring import Wiring
 
 STANDINGS_SECONDS = 5.0
@@ -32,7 +32,9 @@ _RETRY_SECONDS = 2.0
 
 
 class Coordinator:
-    def __init__(self, home: CoordinatorHome) -> None:
+    def __init__(self, home: CoordinatorHome, write_report: Callable[[Path], object]) -> None:
+        """`write_report` is called with the run folder of each study that ends."""
+        self._write_report = write_report
         self._home, self._ports = home, {CHAIN: free_port(), DEALER: free_port()}
         self._chain = f"http://127.0.0.1:{self._ports[CHAIN]}"
         self._standings = Standings(home, self._chain)
@@ -103,7 +105,7 @@ class Coordinator:
         finally:
             self._conducting, fleet.conducting = None, False
         if (run / "summary.json").exists():
-            Run(run).report()
+            self._write_report(run)
         self._say(last.kind, f'"{run.name}" {last.kind}. {last.text}', study=plan.study_id)
 
     def _may_use(self, site: str, service: str) -> bool:
@@ -115,7 +117,7 @@ class Coordinator:
     def _keep_services_up(self) -> None:
         self._keep_up(CHAIN, ["contracts.embedded", self._home.folder / "chain"])
         if any(map(self._standings.in_an_ensemble, self._home.cards)):
-            self._keep_up(DEALER, ["fedward.deployment.dealer", self._home.folder])
+            self._keep_up(DEALER, ["deployment.coordinator.dealer", self._home.folder])
 
     def _keep_up(self, service: str, module: Sequence[str | Path]) -> None:
         process, running = self._processes.get(service), self._services[service]

@@ -10,12 +10,12 @@ from http import HTTPStatus
 
 from pydantic import ValidationError
 
-from fedward.deployment import certificates, transport
-from fedward.deployment.cards import Endpoint, SiteCard
-from fedward.deployment.coordinator_home import CoordinatorHome
-from fedward.deployment.fleet import PREFIX, Fleet
-from fedward.deployment.presence import GREETING_PATH, Greeting, Presence, Sighting, Welcome
-from fedward.deployment.transport import Request, Response, Tunnel
+from deployment.coordinator.fleet import Fleet
+from deployment.coordinator.home import CoordinatorHome
+from deployment.link import certificates, transport
+from deployment.link.cards import Endpoint, SiteCard
+from deployment.link.presence import FLEET_PREFIX, GREETING_PATH, Greeting, Presence, Sighting, Welcome
+from deployment.link.transport import Request, Response, Tunnel
 from fedward_core.errors import StudyError
 
 FLEET = "fleet"
@@ -86,7 +86,7 @@ class Gateway:
         response = Response(HTTPStatus.NOT_FOUND)
         if (request.method, request.target) == ("POST", GREETING_PATH):
             response = self._welcome(site, request.body)
-        elif request.method == "POST" and request.target.startswith(PREFIX):
+        elif request.method == "POST" and request.target.startswith(FLEET_PREFIX):
             if self.fleet is None:
                 return Response(HTTPStatus.SERVICE_UNAVAILABLE)
             if not allowed(FLEET):

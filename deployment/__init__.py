@@ -1,0 +1,1 @@
+"""Real consortia, in folders by who runs the code: a site, the coordinator, and the link between them."""

@@ -1,0 +1,1 @@
+"""What both ends share: cards, certificates, the HTTP that they speak, and their life as processes."""
