@@ -1,7 +1,7 @@
 """What mechanisms cost in (ε, δ), by Opacus's accountants.
 
 Unsampled Gaussian mechanisms compose exactly (Dong, Roth and Su's Gaussian DP); with sampling the
-bound is Rényi DP's (Mironov, Talwar and Zhang). Opacus is imported late, because it brings PyTorch.
+bound is Rényi DP's (Mironov, Talwar and Zhang).
 """
 
 import math
@@ -14,6 +14,7 @@ from functools import lru_cache
 import numpy as np
 
 from fedward_core.dp.mechanism import Mechanism
+from fedward_core.dp.opacus_analysis import analysis
 
 _ORDERS = [
     1.25,
@@ -35,8 +36,6 @@ _NOISE_RANGE = (0.05, 1e6)
 
 def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
     """The ε of running all of `mechanisms` on the same patients."""
-    from opacus.accountants.analysis import rdp
-
     steps: Counter[tuple[float, float]] = Counter()
     for mechanism in mechanisms:
         steps[mechanism.sample_rate, mechanism.noise_multiplier] += mechanism.steps
@@ -52,7 +51,7 @@ def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
     with warnings.catch_warnings(
         action="ignore"
     ):  # At the first or last order the bound is loose, but holds.
-        return max(0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
+        return max(0.0, float(analysis("rdp").get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
 
 
 @lru_cache(maxsize=4096)
@@ -73,8 +72,7 @@ def calibrate(
 
 
 def _gaussian_epsilon(mu: float, delta: float) -> float:
-    from opacus.accountants.analysis import gdp
-
+    gdp = analysis("gdp")
     if gdp.delta_eps_mu(eps=0, mu=mu) <= delta:
         return 0.0
     if gdp.delta_eps_mu(eps=500, mu=mu) > delta:  # The end of Opacus's search, and of any meaning.
@@ -84,6 +82,4 @@ def _gaussian_epsilon(mu: float, delta: float) -> float:
 
 @lru_cache(maxsize=4096)
 def _renyi_curve(rate: float, noise: float) -> np.ndarray:
-    from opacus.accountants.analysis import rdp
-
-    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))
+    return np.asarray(analysis("rdp").compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))

@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 
 import dp_accounting
 import numpy as np
@@ -83,3 +85,14 @@ def test_no_seed_reproduces_noise_or_sampling():
     first, second = draw(), draw()
     assert first[0] != second[0]
     assert first[1] != second[1]
+
+
+def test_accountants_are_opacus_own_and_load_without_pytorch():
+    code = (
+        "import sys; from fedward_core.dp.opacus_analysis import analysis;"
+        "print(analysis('rdp').__file__, analysis('gdp').eps_from_mu(mu=1, delta=1e-5), 'torch' in sys.modules)"
+    )
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    file, epsilon, torch_loaded = output.split()
+    assert file.endswith("opacus/accountants/analysis/rdp.py")
+    assert (float(epsilon), torch_loaded) == (pytest.approx(4.3772, abs=1e-4), "False")
