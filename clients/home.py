@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
 import yaml
 from platformdirs import user_cache_path
 
 from clients.budget import Budget
 from clients.policy import Policy
+from fedward_core import loopback
 from fedward_core.errors import PolicyError, StudyError
 from fedward_core.files import append_line, write_atomically
 from fedward_core.identity import Identity
@@ -41,6 +43,10 @@ class Services(Schema):
 
     rpc: str
     dealer_port: int
+
+    def are_own_users(self) -> bool:
+        """Whether this user's own process listens for the chain."""
+        return loopback.own_user_listens(urlsplit(self.rpc).port or 0)
 
 
 @dataclass(frozen=True)
@@ -117,9 +123,11 @@ class Home:
     @property
     def services(self) -> Services:
         path = self.folder / "services.json"
-        if not path.exists():
+        services = Services.model_validate_json(path.read_bytes()) if path.exists() else None
+        # A site that was killed leaves the file, and another user may then listen on its ports.
+        if services is None or not (self.settings.simulated or services.are_own_users()):
             raise StudyError(f"The site in {self.folder} is not running. Start it with `fedward site start`.")
-        return Services.model_validate_json(path.read_bytes())
+        return services
 
     def announce(self, services: Services) -> None:
         write_atomically(self.folder / "services.json", services.model_dump_json())

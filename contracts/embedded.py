@@ -1,4 +1,4 @@
-"""The default chain: a durable folder, served by JSON-RPC on loopback.
+"""The default chain: a durable folder, served by JSON-RPC on loopback to its own user.
 
 `python -m contracts.embedded FOLDER PORT` serves it until it is interrupted, and prints its address.
 """
@@ -20,6 +20,7 @@ from pydantic_core import from_json
 
 from contracts.abi import to_hex
 from contracts.chain import MAX_TRANSACTION_BYTES, Chain, RevertedError
+from fedward_core import loopback
 from fedward_core.errors import FedwardError, LedgerError
 
 MAX_REQUEST_BYTES = 3 * MAX_TRANSACTION_BYTES
@@ -69,6 +70,9 @@ class _Server(ThreadingHTTPServer):
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
         self.server_port = self.socket.getsockname()[1]
+
+    def verify_request(self, request: Any, _address: Any) -> bool:
+        return loopback.is_own_user(request)
 
     def stop(self) -> None:
         self.shutdown()

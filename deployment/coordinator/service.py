@@ -1,9 +1,8 @@
 """`fedward coordinator start`: keep the services up, and conduct each issued study in turn."""
 
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -16,11 +15,12 @@ from deployment.coordinator.standings import Standings
 from deployment.link import lifetime, transport
 from deployment.link.cards import Endpoint
 from deployment.link.presence import CHAIN, DEALER, Presence
+from fedward_core import loopback
 from fedward_core.errors import FedwardError, StudyError
 from fedward_core.events import Event, EventLog
 from fedward_core.flower.launch import SuperLink, superlink
 from fedward_core.plan import Plan
-from fedward_core.processes import free_port, kept, wait_for_port
+from fedward_core.processes import kept, wait_for_port
 from fedward_core.progress import Progress
 from fedward_core.text import printable
 from strategies.wiring import Wiring
@@ -35,7 +35,9 @@ class Coordinator:
     def __init__(self, home: CoordinatorHome, write_report: Callable[[Path], object]) -> None:
         """`write_report` is called with the run folder of each study that ends."""
         self._write_report = write_report
-        self._home, self._ports = home, {CHAIN: free_port(), DEALER: free_port()}
+        self._home = home
+        self._held = ExitStack()
+        self._ports = {service: self._held.enter_context(loopback.held_port()) for service in (CHAIN, DEALER)}
         self._chain = f"http://127.0.0.1:{self._ports[CHAIN]}"
         self._standings = Standings(home, self._chain)
         self._gateway = Gateway(home, self._ports, self._may_use)
@@ -51,6 +53,7 @@ class Coordinator:
                 "started", f"The gateway listens on {listen}. Sites call {self._home.consortium.gateway}."
             )
             with (
+                self._held,
                 self._services[CHAIN],
                 self._services[DEALER],
                 lifetime.repeating(self._keep_services_up, _RETRY_SECONDS),
@@ -115,17 +118,17 @@ class Coordinator:
         return service == CHAIN or self._standings.in_an_ensemble(site)
 
     def _keep_services_up(self) -> None:
-        self._keep_up(CHAIN, ["contracts.embedded", self._home.folder / "chain"])
+        self._keep_up(CHAIN, "contracts.embedded", self._home.folder / "chain")
         if any(map(self._standings.in_an_ensemble, self._home.cards)):
-            self._keep_up(DEALER, ["deployment.coordinator.dealer", self._home.folder])
+            self._keep_up(DEALER, "deployment.coordinator.dealer", self._home.folder)
 
-    def _keep_up(self, service: str, module: Sequence[str | Path]) -> None:
+    def _keep_up(self, service: str, module: str, folder: Path) -> None:
         process, running = self._processes.get(service), self._services[service]
         if process is None or process.poll() is not None:
             running.close()
             if process:
                 self._say("restarted", f"The {service} stopped, and starts again. See {service}.log.")
-            command = [sys.executable, "-P", "-m", *module, str(self._ports[service])]
+            command = [*loopback.guarded(module), str(folder), str(self._ports[service])]
             log = self._home.folder / f"{service}.log"
             self._processes[service] = running.enter_context(kept(command, log=log))
 

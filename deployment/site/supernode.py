@@ -12,10 +12,11 @@ from clients.home import Home
 from clients.site import COORDINATOR_KEY, HOME_KEY
 from deployment.link.lifetime import repeating
 from deployment.site.uplink import Uplink
+from fedward_core import loopback
 from fedward_core.errors import FedwardError
 from fedward_core.files import write_atomically
 from fedward_core.flower import isolation, runtime_api
-from fedward_core.processes import free_port, kept, program
+from fedward_core.processes import kept, program
 from fl_app.client_app import app
 
 
@@ -67,10 +68,12 @@ class SuperNode:
             return runtime_api.error_reply(message, FedwardError.code)
 
     def _start(self) -> Popen[bytes]:
-        scratch, self._port = self._home.folder / "flower", free_port()
+        scratch = self._home.folder / "flower"
+        self._port = self._running.enter_context(loopback.held_port())
         write_atomically(scratch / "secret", self._secret)
         command: list[str | Path] = [
-            *(program("flower-supernode"), "--insecure", "--superlink", f"127.0.0.1:{self._link.fleet_port}"),
+            *loopback.guarded(program("flower-supernode")),
+            *("--insecure", "--superlink", f"127.0.0.1:{self._link.fleet_port}"),
             *("--isolation", "process", "--superexec-auth-secret-file", scratch / "secret"),
             *("--host", "127.0.0.1", "--port", str(self._port)),
         ]

@@ -16,6 +16,7 @@ from deployment.link import certificates, transport
 from deployment.link.presence import CHAIN, DEALER, FLEET_PREFIX, GREETING_PATH, Greeting, Welcome
 from deployment.link.transport import Request, Response
 from deployment.site.setup import consortium_of
+from fedward_core import loopback
 from fedward_core.errors import PolicyError, UnreachableError
 from fedward_core.flower import fleet_api
 
@@ -62,7 +63,7 @@ class Uplink:
         await self._gateway.aclose()
 
     def _listen(self, attend: Attend) -> int:
-        self._servers.append(self._loop.call(asyncio.start_server(attend, "127.0.0.1", 0)))
+        self._servers.append(self._loop.call(asyncio.start_server(attend, sock=loopback.own_user_listener())))
         return self._servers[-1].sockets[0].getsockname()[1]
 
     async def _for_supernode(self, request: Request) -> Response:

@@ -1,6 +1,8 @@
 """Running the Flower app on a SuperLink of our own, and following it to its end."""
 
 import json
+import os
+import secrets
 import shlex
 import subprocess
 import tempfile
@@ -10,10 +12,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedward_core import loopback
 from fedward_core.errors import StudyError
 from fedward_core.events import Event, EventLog
 from fedward_core.flower import isolation
-from fedward_core.processes import free_port, kept, program, wait_for_port
+from fedward_core.processes import kept, program, wait_for_port
 
 CONDUCT_KEY = "conduct"
 """`overrides="conduct=FOLDER"` has the ServerApp run a study whose folder is ready."""
@@ -89,18 +92,34 @@ class SuperLink:
 
 @contextmanager
 def superlink(flags: Sequence[str], connection: str = "insecure = true") -> Iterator[SuperLink]:
-    """A SuperLink on a free loopback port, with a Flower home of its own. `connection` is the CLI's TOML."""
-    with tempfile.TemporaryDirectory(prefix="fw", ignore_cleanup_errors=True) as name:
-        scratch, port = Path(name), free_port()
-        env = isolation.environment(scratch) | {
-            "FLWR_HOME": name,
-            "RAY_TMPDIR": name,
-            "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
-        }
+    """A SuperLink that only this user can call, with a Flower home of its own. `connection` is the CLI's TOML."""
+    with (
+        tempfile.TemporaryDirectory(prefix="fw", ignore_cleanup_errors=True) as name,
+        loopback.held_port() as port,
+    ):
+        scratch = Path(name)
+        # Whoever reaches Ray's ports without this token could run code. A cluster has its own.
+        ray_token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        env = (
+            ({} if "RAY_ADDRESS" in os.environ else ray_token)
+            | isolation.environment(scratch)
+            | {
+                "FLWR_HOME": name,
+                "RAY_TMPDIR": name,
+                "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.2",
+            }
+        )
         (scratch / "config.toml").write_text(
             f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "127.0.0.1:{port}"\n{connection}\n'
         )
-        command = [program("flower-superlink"), "--host", "127.0.0.1", "--port", str(port), *flags]
+        command = [
+            *loopback.guarded(program("flower-superlink")),
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+            *flags,
+        ]
         with kept(command, log=scratch / "flower.log", env=env) as process:
             yield SuperLink(process, port, scratch, env)
 

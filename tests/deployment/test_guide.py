@@ -8,6 +8,7 @@ from fedward_core.data.catalogue import Catalogue
 from fedward_core.events import EventLog
 from fedward_core.summary import Summary
 from tests.support.deployment import CLASSES, SITES, is_alive
+from tests.support.users import connect_as_another_user, hangs_up
 
 pytestmark = [pytest.mark.deployment, pytest.mark.xdist_group("deployment")]
 
@@ -84,6 +85,14 @@ def test_each_site_runs_flowers_supernode_and_everything_listens_on_loopback(gui
     assert all(guided.process(site, "flower-supernode") for site in SITES)
     sockets = [each for process in processes_of(guided) for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_another_user_can_use_no_port_but_the_gateway(guided):
+    sockets = [each for process in processes_of(guided) for each in process.net_connections()]
+    ports = {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+    ports.remove(int(guided.address.rpartition(":")[2]))
+    assert len(ports) >= 2 + 4 * len(SITES)
+    assert [port for port in ports if not hangs_up(connect_as_another_user(port))] == []
 
 
 def processes_of(consortium):
