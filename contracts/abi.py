@@ -12,6 +12,8 @@ from eth_hash.auto import keccak
 from eth_utils.abi import collapse_if_tuple
 
 SHIPPED = Path(__file__).parent / "compiled" / "Study.json"
+COMPILED = {1: SHIPPED.with_name("Study-1.json"), 2: SHIPPED}
+"""Each version of the contract. An older one is never compiled again: stored studies were created from it."""
 
 REFUSALS = {
     "Repeated": "it is already recorded",
@@ -37,13 +39,17 @@ REFUSALS = {
     "RoundOver": "the group already has a model for this round or a later one",
     "WrongParent": "its parent is not the group's newest recorded model. "
     "If the coordinator sent that parent, it is showing sites a model that it did not record",
-    "ParentNotFinal": "its parent is not final. A majority of the group's training sites must attest it",
+    "ParentNotFinal": "its parent is not final. A majority must attest it first",
+    "TooFewContributors": "it has updates from fewer sites or hospitals than the plan demands",
+    "OtherVerdict": "a site cannot both attest and refuse one version",
+    "AlreadyFinal": "a majority has already made that version final",
+    "WasRefused": "the sites refused that version, so nothing can be built on it",
     "Replayed": "the same update was posted before, by another site or in another round",
     "NotContributed": "each contributor must be named once, and have posted an update for this round",
     "NoSuchModel": "no model is recorded for that round",
     "WrongDigest": "the recorded model is another one. "
     "If the coordinator sent this one, it is showing sites a model that it did not record",
-    "NewestModel": "a group's newest model cannot be pruned",
+    "NewestModel": "a group's newest model cannot be pruned, nor its newest final one",
     "WrongLength": "it needs one weight and one model id per group",
     "ModelNotFinal": "a model id is not its group's final model",
     "NoCounts": "each counted site must be named once, and have posted its counts",
@@ -72,14 +78,21 @@ class _Entry:
     outputs: tuple[str, ...]
 
 
-def creation_code(*arguments: object) -> bytes:
-    constructor = _entries()["constructor", ""]
-    return bytes.fromhex(_shipped()["bytecode"]) + eth_abi.encode(constructor.inputs, arguments)
+def creation_code(version: int, *arguments: object) -> bytes:
+    """The data of the transaction that creates that version of the contract."""
+    constructor = _entries_of(version)["constructor", ""]
+    return bytes.fromhex(_compiled(version)["bytecode"]) + eth_abi.encode(constructor.inputs, arguments)
 
 
 def encode_call(function: str, *arguments: object) -> bytes:
     entry = _entries()["function", function]
     return entry.hash[:4] + eth_abi.encode(entry.inputs, arguments)
+
+
+def decode_call(data: bytes) -> tuple[str, tuple[Any, ...]]:
+    """The function that a transaction calls, and its arguments."""
+    entry = next(entry for entry in _entries().values() if entry.hash[:4] == data[:4])
+    return entry.name, eth_abi.decode(entry.inputs, data[4:])
 
 
 def decode_answer(function: str, answer: bytes) -> Any:
@@ -116,14 +129,20 @@ def from_hex(text: str) -> bytes:
 
 
 @cache
-def _shipped() -> Mapping[str, Any]:
-    return json.loads(SHIPPED.read_bytes())
+def _compiled(version: int) -> Mapping[str, Any]:
+    return json.loads(COMPILED[version].read_bytes())
 
 
 @cache
 def _entries() -> dict[tuple[str, str], _Entry]:
+    """Of all versions together. A function, event or error that changes its types gets a new name."""
+    return {key: entry for version in COMPILED for key, entry in _entries_of(version).items()}
+
+
+@cache
+def _entries_of(version: int) -> dict[tuple[str, str], _Entry]:
     entries = {}
-    for item in _shipped()["abi"]:
+    for item in _compiled(version)["abi"]:
         name = item.get("name", "")
         inputs, outputs = (tuple(map(collapse_if_tuple, item.get(key, ()))) for key in ("inputs", "outputs"))
         signature = f"{name}({','.join(inputs)})"

@@ -84,14 +84,19 @@ class _Auditor:
             claims.members(history),
         )
         versions = [version for group in plan.groups for version in history.versions(group)]
-        self.proved.append(
+        absent = [hospital for hospital in plan.settings.ledger.hospital_rpc if hospital not in chains]
+        refused = sum(version.refused for version in versions)
+        self.prove(
             f"{sum(map(len, chains.values()))} records are signed by their authors, and the contract accepts "
             "them again in order: membership at the time, lineage and quorums hold for "
             f"{history.updates} updates and {len(versions)} models, "
-            f"of which {sum(version.final for version in versions)} are final."
+            f"of which {sum(version.final for version in versions)} are final"
+            + (f" and {refused} refused." if refused else "."),
+            claims.contributors(history),
+            claims.published_models(history, absent),
         )
         self.prove(
-            f"The store holds the {sum(not version.pruned for version in versions)} kept models, unchanged.",
+            f"The store holds the {sum(version.kept for version in versions)} kept models, unchanged.",
             claims.stored_models(history, Store(self.run / "store")),
         )
         if final := history.final_weights():
@@ -101,7 +106,6 @@ class _Auditor:
                 self.limits.append(f"Why the counts of {left_out} were left out of the ensemble weights.")
         if plan.settings.privacy.enabled:
             self.prove("No site recorded more than the plan's ε.", claims.spending(history))
-        absent = [hospital for hospital in plan.settings.ledger.hospital_rpc if hospital not in chains]
         if absent:
             self.limits.append(
                 f"The training of {absent}, so also the summary's ε and rounds: no chain of theirs."
@@ -154,10 +158,17 @@ class _Auditor:
             self.limits.append("Any result: the study has not ended, and has no summary.")
             return
         with self.noting(str(path)):
-            summary = claims.Summary.load(path)
-            checks = [claims.reported_end, claims.reported_weights]
+            summary = claims.load_summary(path)
+            checks = [
+                claims.reported_study,
+                claims.reported_end,
+                claims.reported_models,
+                claims.reported_weights,
+            ]
             checks += [claims.reported_rounds, claims.reported_epsilon] if whole else []
-            covered = "status, rounds, ε and ensemble weights" if whole else "status and ensemble weights"
+            covered = "the study, its status, models, weights and guarantee" + (
+                ", rounds and ε" if whole else ""
+            )
             self.prove(
                 f"summary.json agrees with the ledger on {covered}.", *(c(history, summary) for c in checks)
             )

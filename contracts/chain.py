@@ -117,13 +117,18 @@ class Chain:
         return {"status": "0x1", "gasUsed": hex(block.gas_used), "logs": logs} | _place_of(block)
 
     def _logs(self, query: Mapping[str, Any]) -> object:
-        """Filters by address and by a list of alternatives for the first topic."""
-        names = query["topics"][0] if query.get("topics") else None
+        """Filters by address, and by a list of allowed values for each of the first topics."""
+        topics = query.get("topics") or ()
+        address = query.get("address", "").lower()
         return [
             log._asdict() | _place_of(block) | {"transactionHash": block.transaction.hash}
             for block in self._blocks[self._height(query["fromBlock"]) : self._height(query["toBlock"]) + 1]
             for log in block.logs
-            if log.address == query["address"].lower() and (names is None or log.topics[0] in names)
+            if address in ("", log.address)
+            and len(log.topics) >= len(topics)
+            and all(
+                not allowed or topic in allowed for topic, allowed in zip(log.topics, topics, strict=False)
+            )
         ]
 
     def _number(self, address: str, field: str) -> int:

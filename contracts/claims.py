@@ -1,43 +1,25 @@
 """What a run's files claim, held against the ledger's history. Each check yields its faults."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
 
 from contracts.history import History
 from contracts.terms import millionths, seat_of
 from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import IntegrityError
 from fedward_core.store import Store
+from fedward_core.summary import Privacy, Summary
 
 
-class _Privacy(BaseModel):
-    epsilon: float | None = None
-    delta: float | None = None
-
-
-class _Ensemble(BaseModel):
-    weights: dict[str, float] | None = None
-
-
-class Summary(BaseModel):
-    """The keys of `summary.json` that the ledger can confirm."""
-
-    status: Literal["completed", "failed"]
-    rounds_completed: int
-    privacy: _Privacy
-    ensemble: _Ensemble | None = None
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            raise IntegrityError(f"{path} is missing, or was altered so that it cannot be read.") from None
+def load_summary(path: Path) -> Summary:
+    """The summary as its writer's own schema reads it, so that an unknown key is a fault too."""
+    try:
+        return Summary.model_validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        raise IntegrityError(f"{path} is missing, or was altered so that it cannot be read.") from None
 
 
 def members(history: History) -> Iterator[str]:
@@ -48,25 +30,50 @@ def members(history: History) -> Iterator[str]:
             yield f"{name} was admitted on terms that plan.json lacks. It was altered or is out of date."
 
 
+def contributors(history: History) -> Iterator[str]:
+    """Version 1 of the contract accepts a model with too few contributors, so the audit counts them."""
+    plan = history.plan
+    hospital_of = {site.name: site.hospital for site in plan.members}
+    for group in plan.groups:
+        for version in history.versions(group):
+            sites = len(version.contributors)
+            hospitals = len({hospital_of.get(site) for site in version.contributors})
+            if sites < plan.settings.training.min_sites or hospitals < plan.min_hospitals:
+                yield (
+                    f"The model of {group}, round {version.round}, has too few contributors. It needs "
+                    f"{plan.settings.training.min_sites} sites at {plan.min_hospitals} hospitals, "
+                    f"and lists {sites} at {hospitals}."
+                )
+
+
+def published_models(history: History, unseen: Collection[str]) -> Iterator[str]:
+    """`unseen` names the groups whose training is on a chain that the audit does not have."""
+    for group in history.plan.groups:
+        if (finished := history.published_model(group)) is None:
+            continue
+        if brought := history.plan.settings.ensemble.brought.get(group):
+            if finished != brought:
+                yield f"The published model of {group} is not the one that the plan says it brings."
+        elif group not in unseen and finished not in {
+            each.digest for each in history.versions(group) if each.final
+        }:
+            yield f"The published model of {group} is not one of its final versions."
+
+
 def stored_models(history: History, store: Store) -> Iterator[str]:
     keep = history.plan.settings.ledger.keep_versions
     checked = set()
     for group in history.plan.groups:
         versions = history.versions(group)
         for version in versions:
-            if not version.pruned or store.path(version.digest).exists():
+            if version.kept or store.path(version.digest).exists():
                 checked.add(version.digest)
                 try:
                     store.get(version.digest)
                 except IntegrityError as error:
                     yield f"The stored model of {group}, round {version.round}: {error}"
-        if early := [version.round for version in versions[-keep:] if version.pruned]:
+        if early := [version.round for version in versions[-keep:] if version.pruned and not version.refused]:
             yield f"The models of {group}, rounds {early}, were pruned against ledger.keep_versions={keep}."
-        finished = history.published_model(group)
-        if finished and versions and not any(each.final and each.digest == finished for each in versions):
-            yield f"The published model of {group} is not one of its final versions."
-        if finished and history.plan.settings.ensemble.brought.get(group, finished) != finished:
-            yield f"The published model of {group} is not the one that the plan says it brings."
     for path in sorted(store.folder.glob("*")):
         if path.name not in checked and re.fullmatch("[0-9a-f]{64}", path.name):
             try:
@@ -83,6 +90,27 @@ def weights(history: History) -> Iterator[str]:
         yield "The ensemble weights rest on no counts, or on counts that do not fit the plan's grid."
     elif (chosen := grid.choose([counts[site] for site in final.sites])) != final.weights:
         yield f"The ensemble weights {final.weights} are not what the published counts choose, {chosen}."
+
+
+def reported_study(history: History, summary: Summary) -> Iterator[str]:
+    """The study's id, and each term of the guarantee that follows from the plan alone."""
+    plan = history.plan
+    if summary.study != plan.study_id:
+        yield f"summary.json gives the study as {summary.study:.64}, but the ledger's is {plan.study_id}."
+    planned = Privacy.of(plan.settings.privacy, 0.0).model_dump()
+    for key, reported in summary.privacy.model_dump(exclude_unset=True, exclude={"epsilon"}).items():
+        if reported != planned[key]:
+            yield f"summary.json gives privacy.{key} as {reported}, but the plan has {planned[key]}."
+    if plan.rehearsal and summary.test and not summary.generated_data:
+        yield "summary.json gives generated_data as false, but the plan is a rehearsal on generated images."
+
+
+def reported_models(history: History, summary: Summary) -> Iterator[str]:
+    """A study that failed may leave out a published model. None may name one that was not published."""
+    published = {group: model for group in history.plan.groups if (model := history.published_model(group))}
+    complete = summary.models == published or summary.status == "failed"
+    if not complete or not summary.models.items() <= published.items():
+        yield f"summary.json gives the models as {summary.models}, but the sites published {published}."
 
 
 def reported_weights(history: History, summary: Summary) -> Iterator[str]:
@@ -113,8 +141,6 @@ def reported_epsilon(history: History, summary: Summary) -> Iterator[str]:
     claimed = reported.epsilon or 0.0
     if not 0 <= claimed < 1e9 or millionths(claimed) != millionths(most):
         yield f"summary.json gives ε (privacy.epsilon) as {reported.epsilon}, but sites recorded {most}."
-    if reported.delta != privacy.delta and (reported.delta or most):
-        yield f"summary.json gives δ (privacy.delta) as {reported.delta}, but the plan has {privacy.delta}."
 
 
 def reported_rounds(history: History, summary: Summary) -> Iterator[str]:
@@ -131,6 +157,8 @@ def reported_rounds(history: History, summary: Summary) -> Iterator[str]:
 def reported_end(history: History, summary: Summary) -> Iterator[str]:
     if summary.status != "completed":
         return
+    if summary.error is not None:
+        yield "summary.json says the study completed, but also gives an error."
     if not history.closed:
         yield "summary.json says the study completed, but no record closes it: the chain's end is cut off."
     if history.plan.settings.kind == "ensemble" and history.final_weights() is None:

@@ -55,9 +55,9 @@ class Contract:
         return _read(self.node, self.location.address, function, *arguments)
 
     def events(self, *names: str) -> list[abi.Event]:
-        logs = self.node.logs(
-            self.location.address, self.location.first_block, list(map(abi.topic_of, names))
-        )
+        """The contract's events with these names, or all of them, oldest first."""
+        topics = [list(map(abi.topic_of, names))] if names else []
+        logs = self.node.logs(self.location.address, self.location.first_block, topics)
         return [abi.decode_event(log) for _, _, log in logs]
 
     def write(self, identity: Identity, what: str, function: str, *arguments: object) -> None:
@@ -77,9 +77,17 @@ class Contract:
 
     def _gas_for(self, function: str, data: bytes) -> int:
         """A ceiling, which saves asking for an estimate. Unused gas is not charged."""
-        per_byte = {"seat": 900, "postModel": 500, "prune": 600, "postCounts": 60}.get(function, 200)
+        per_byte = {"seat": 900, "postModel": 500, "prune": 600, "postCounts": 60, "postCountsPart": 60}.get(
+            function, 200
+        )
         loops_over_members = function in ("voteAdd", "voteRevoke", "attestWeights", "close")
-        per_member = 12_000 * len(self.terms.plan.members) * loops_over_members
+        may_credit_rewards = self.terms.pool > 0 and function in (
+            "postUpdate",
+            "attest",
+            "withdraw",
+            "voteRevoke",
+        )
+        per_member = (12_000 * loops_over_members + 9000 * may_credit_rewards) * len(self.terms.plan.members)
         return min(MAX_GAS, 400_000 + per_byte * len(data) + per_member)
 
 

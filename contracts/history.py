@@ -15,11 +15,23 @@ from contracts.terms import UNBOUNDED, group_number
 from fedward_core.errors import LedgerError
 from fedward_core.plan import Plan
 
-_CONSORTIUM_ONLY = {"Invited", "Removed", "Published", "CountsPosted", "WeightsFinal", "Closed"}
+_CONSORTIUM_ONLY = {
+    "Invited",
+    "Removed",
+    "Published",
+    "CountsPartPosted",
+    "CountsPosted",
+    "WeightsFinal",
+    "Closed",
+}
+VERSION_EVENTS = ("Attested", "Refused", "ModelFinal", "ModelRefused", "Pruned")
+"""The events that change a version after it is posted."""
 
 
 @dataclass(frozen=True)
 class Version:
+    """One round's model, as the ledger records it."""
+
     group: str
     round: int
     digest: str
@@ -28,6 +40,14 @@ class Version:
     attested_by: tuple[str, ...] = ()
     final: bool = False
     pruned: bool = False
+    refused: bool = False
+    """So many refused it that it can never be final. Later rounds build on its parent."""
+    refused_by: tuple[str, ...] = ()
+
+    @property
+    def kept(self) -> bool:
+        """Whether the store must hold it."""
+        return not self.pruned and not self.refused
 
 
 @dataclass(frozen=True)
@@ -51,6 +71,7 @@ class History:
     _published: dict[str, str] = field(default_factory=dict)
     _spent: dict[str, int] = field(default_factory=dict)
     _counts: dict[str, bytes] = field(default_factory=dict)
+    _leading_counts: dict[str, bytes] = field(default_factory=lambda: defaultdict(bytes))
     _weights: Weights | None = None
 
     @classmethod
@@ -108,25 +129,35 @@ class History:
             case "ModelPosted", (number, round_, digest, parent, sites) if number < len(groups):
                 version = Version(groups[number], round_, digest.hex(), parent.hex(), names.in_order(sites))
                 self._versions[version.group][round_] = version
-            case "Attested" | "ModelFinal" | "Pruned", (number, round_, *sites) if number < len(groups):
+            case name, (number, round_, *sites) if name in VERSION_EVENTS and number < len(groups):
                 line = self._versions[groups[number]]
-                line[round_] = replace(
-                    line[round_],
-                    attested_by=(*line[round_].attested_by, *map(names.of, sites)),
-                    final=line[round_].final or event.name == "ModelFinal",
-                    pruned=line[round_].pruned or event.name == "Pruned",
-                )
+                line[round_] = _changed(line[round_], name, *map(names.of, sites))
             case "Published", (number, digest) if number < len(groups):
                 self._published[groups[number]] = digest.hex()
             case "Spent", (site, spent):
                 self._spent[names.of(site)] = max(spent, self._spent.get(names.of(site), 0))
+            case "CountsPartPosted", (site, packed):
+                self._leading_counts[names.of(site)] += packed
             case "CountsPosted", (site, packed):
-                self._counts[names.of(site)] = packed
+                self._counts[names.of(site)] = self._leading_counts[names.of(site)] + packed
             case "WeightsFinal", (packed, ids, sites):
                 weights = tuple(np.frombuffer(packed, "<f8").tolist())
                 self._weights = Weights(weights, tuple(each.hex() for each in ids), names.in_order(sites))
             case "Closed", _:
                 self.closed = True
+
+
+def _changed(version: Version, event: str, *sites: str) -> Version:
+    match event:
+        case "Attested":
+            return replace(version, attested_by=version.attested_by + sites)
+        case "Refused":
+            return replace(version, refused_by=version.refused_by + sites)
+        case "ModelFinal":
+            return replace(version, final=True)
+        case "ModelRefused":
+            return replace(version, refused=True)
+    return replace(version, pruned=True)
 
 
 class Names:

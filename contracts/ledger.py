@@ -11,17 +11,20 @@ from pydantic import TypeAdapter, ValidationError
 
 from contracts.anchor import Anchor, Mark
 from contracts.contract import Contract, deploy, node_of
-from contracts.history import History, Names, Version, Weights, pack_counts
+from contracts.history import VERSION_EVENTS, History, Names, Version, Weights, pack_counts
+from contracts.own_records import OwnRecords, signed_calls
 from contracts.terms import Deployment, chains_of, group_number, millionths, seat_of
 from fedward_core.errors import LedgerError
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from fedward_core.settings import Hex32
 
-__all__ = ["Anchor", "Deployment", "Ledger", "Standing", "Version", "Weights", "deploy"]
+__all__ = ["Anchor", "Deployment", "Ledger", "OwnRecords", "Standing", "Version", "Weights", "deploy"]
 
 Standing = Literal["unknown", "invited", "registered", "removed"]
 _STANDINGS: tuple[Standing, ...] = ("unknown", "invited", "registered", "removed")
+COUNTS_PART_BYTES = 120_000
+"""geth refuses a transaction of over 128 KiB."""
 _DIGEST = TypeAdapter(Hex32)
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -86,6 +89,18 @@ class Ledger:
         for mark in anchor.marks:
             mark.require_at(self._chains.get(mark.hospital, self._consortium).node)
 
+    @_timed
+    def own_records(self, after: Anchor | None = None) -> OwnRecords:
+        """What this site has signed, in the whole study or only in the blocks that follow `after`."""
+        records = OwnRecords()
+        seen = {mark.hospital: mark.block for mark in after.marks} if after else {}
+        for contract in self.contracts:
+            where = contract.location
+            first_block = max(where.first_block, seen.get(contract.terms.hospital, 0) + 1)
+            for call in signed_calls(contract.node, self.signer.address, where.address, first_block):
+                records.add(*call)
+        return records
+
     # Membership. The consortium's contract decides; a hospital's own follows it.
 
     @_timed
@@ -140,6 +155,17 @@ class Ledger:
         self._write_in(group, f"the attestation of round {round}", "attest", round, _bytes(digest))
 
     @_timed
+    def refuse(self, group: str, round: int, digest: str) -> None:
+        """Record that this site refuses a version that is not yet final. It can then never attest it."""
+        if self.plan.contract == 1:
+            raise LedgerError(
+                f"The refusal of round {round} cannot be recorded: release 0.1 issued this study, and its "
+                "contract has no refusals. Issue a new plan."
+            )
+        self._follow_removals(group)
+        self._write_in(group, f"the refusal of round {round}", "refuse", round, _bytes(digest))
+
+    @_timed
     def updates(self, group: str, round: int) -> dict[str, str]:
         sites = self.plan.trainers_of(group)
         digests = self._read_in(group, "updates", round, [site.address for site in sites])
@@ -156,17 +182,21 @@ class Ledger:
 
     @_timed
     def model(self, group: str, round: int) -> Version | None:
-        """Without `contributors` and `attested_by`, which `versions` gives."""
-        return _version(group, *self._read_in(group, "model", round))
+        """A round's version, even a refused one, with its contributors. Only `versions` says who judged it."""
+        if self.plan.contract == 1:
+            return self._from_first_contract(group, *self._read_in(group, "model", round))
+        return self._version(group, *self._read_in(group, "modelOf", round))
 
     @_timed
     def latest(self, group: str) -> Version | None:
-        """The newest model, final or not, as `model` gives it."""
-        return _version(group, *self._read_in(group, "latest"))
+        """The newest version that was not refused, final or not, as `model` gives it."""
+        if self.plan.contract == 1:
+            return self._from_first_contract(group, *self._read_in(group, "latest"))
+        return self._version(group, *self._read_in(group, "newestModel"))
 
     @_timed
     def versions(self, group: str) -> list[Version]:
-        events = self._chain_of(group).events("ModelPosted", "Attested", "ModelFinal", "Pruned")
+        events = self._chain_of(group).events("ModelPosted", *VERSION_EVENTS)
         return History.of(self.plan, events).versions(group)
 
     @_timed
@@ -189,11 +219,20 @@ class Ledger:
 
     @_timed
     def post_counts(self, counts: np.ndarray, epsilon: float | None) -> None:
-        self._write("the tuning counts", "postCounts", pack_counts(counts), millionths(epsilon))
+        """Publish this site's tuning counts, in several transactions if they are long."""
+        packed = pack_counts(counts)
+        spent = millionths(epsilon)
+        size = len(packed) if self.plan.contract == 1 else COUNTS_PART_BYTES
+        *leading, last = (packed[start : start + size] for start in range(0, len(packed), size))
+        if leading:
+            self.post_epsilon(epsilon)  # The first part already releases some counts.
+        for number, part in enumerate(leading):
+            self._write("the tuning counts", "postCountsPart", number, part)
+        self._write("the tuning counts", "postCounts", last, spent)
 
     @_timed
     def counts(self) -> dict[str, np.ndarray]:
-        return History.of(self.plan, self._consortium.events("CountsPosted")).counts()
+        return History.of(self.plan, self._consortium.events("CountsPartPosted", "CountsPosted")).counts()
 
     @_timed
     def attest_weights(
@@ -245,6 +284,33 @@ class Ledger:
     def _read_in(self, group: str, function: str, *arguments: object) -> Any:
         return self._chain_of(group).read(function, group_number(self.plan, group), *arguments)
 
+    def _version(
+        self,
+        group: str,
+        digest: bytes,
+        parent: bytes,
+        round: int,
+        final: bool,
+        refused: bool,
+        pruned: bool,
+        contributors: Sequence[str],
+    ) -> Version | None:
+        if not any(digest):
+            return None
+        names = self._names.in_order(contributors)
+        return Version(
+            group, round, digest.hex(), parent.hex(), names, final=final, pruned=pruned, refused=refused
+        )
+
+    def _from_first_contract(
+        self, group: str, digest: bytes, parent: bytes, round: int, _: int, final: bool, pruned: bool
+    ) -> Version | None:
+        """Version 1 of the contract has no refusals, and names the contributors only in an event."""
+        posted = (event.values for event in self._chain_of(group).events("ModelPosted"))
+        place = group_number(self.plan, group), round
+        contributors = next((values[-1] for values in posted if values[:2] == place), ())
+        return self._version(group, digest, parent, round, final, False, pruned, contributors)
+
     def _addresses(self, sites: Iterable[str]) -> list[str]:
         return sorted(self.plan.member(site).address for site in sites)
 
@@ -266,11 +332,3 @@ def _bytes(digest: str) -> bytes:
         return bytes.fromhex(_DIGEST.validate_python(digest))
     except ValidationError:
         raise LedgerError(f"{digest!r:.80} is not a digest of 64 lower-case hex digits.") from None
-
-
-def _version(
-    group: str, digest: bytes, parent: bytes, round: int, _: int, final: bool, pruned: bool
-) -> Version | None:
-    return (
-        Version(group, round, digest.hex(), parent.hex(), final=final, pruned=pruned) if any(digest) else None
-    )

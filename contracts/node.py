@@ -57,11 +57,14 @@ class Node:
         return from_hex(self.ask("eth_call", call, "latest"))
 
     def logs(
-        self, address: str, first_block: int, topics: Sequence[str] = ()
+        self, address: str | None, first_block: int, topics: Sequence[Sequence[str]] = ()
     ) -> Iterator[tuple[int, str, Log]]:
-        """Each of a contract's events with its block and transaction, or only those that `topics` name."""
+        """Each event of one contract, or of any, with its block and transaction, oldest first.
+
+        `topics` lists the values allowed for an event's first topic, then for its second, and so on.
+        """
         last = int(self.ask("eth_blockNumber"), 16)
-        query = {"address": address, "topics": [topics] if topics else []}
+        query = {"topics": topics} | ({"address": address} if address else {})
         windows = [
             {"fromBlock": hex(start), "toBlock": hex(min(start + LOG_WINDOW - 1, last))}
             for start in range(first_block, last + 1, LOG_WINDOW)

@@ -92,8 +92,12 @@ class Terms:
     @property
     def creation_code(self) -> bytes:
         plan = self.plan
-        root, founders = bytes.fromhex(plan.study_id), self.batches[0][1]
-        return abi.creation_code(self.study, root, founders, plan.settings.ledger.min_size, len(plan.groups))
+        root = bytes.fromhex(plan.study_id)
+        founders = self.batches[0][1]
+        arguments = [self.study, root, founders, plan.settings.ledger.min_size, len(plan.groups)]
+        if plan.contract > 1:
+            arguments += [plan.settings.training.min_sites, plan.min_hospitals]
+        return abi.creation_code(plan.contract, *arguments)
 
     def check_creation(self, creation: Transaction | None) -> None:
         """Deployed code alone would not do: another constructor could leave it beside forged storage."""

@@ -44,7 +44,8 @@ def print_summary(summary: "Summary") -> None:
 
 def print_versions(versions: Iterable["Version"]) -> None:
     def row(version: "Version") -> list[str]:
-        state = ("final" if version.final else "not final") + (", pruned" if version.pruned else "")
+        state = "final" if version.final else "refused" if version.refused else "not final"
+        state += ", pruned" if version.pruned else ""
         sites = [", ".join(names) for names in (version.contributors, version.attested_by)]
         return [version.group, str(version.round), version.digest[:12], version.parent[:12], state, *sites]
 

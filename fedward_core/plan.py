@@ -64,6 +64,8 @@ class Plan(Schema):
     """Members that amendments brought in. A quorum of hospitals admits each on the ledger."""
     rehearsal: bool = False
     """Sites use generated images, and nothing is charged to their budgets."""
+    contract: Literal[1, 2] = 1
+    """The version of the ledger's contract. Only plans that release 0.1 issued have version 1."""
 
     @classmethod
     def issue(
@@ -83,6 +85,7 @@ class Plan(Schema):
             "founders": [member.model_dump() for member in founders],
             "added": [],
             "rehearsal": rehearsal,
+            "contract": 2,
         }
         return cls.parse(values, source="The plan")
 

@@ -1,26 +1,31 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.39;
 
+import {Finality} from "./Finality.sol";
+import {Membership} from "./Membership.sol";
 import {Models} from "./Models.sol";
 
 /// @title Finished models, tuning counts and ensemble weights (Stephanie et al., Algorithm 6)
 abstract contract Ensemble is Models {
     bytes32 private constant WEIGHTS = "weights";
+    /// @dev Enough for 301 counts in each of 1,000 classes.
+    uint256 private constant MAX_PARTS = 24;
 
-    /// @notice How many groups train a model.
-    uint256 public immutable groups;
-    /// @notice The finished model that most of a group's training sites vouch for, or zero.
+    /// @notice The finished model that most of a group's voters vouch for, or zero.
     mapping(uint16 group => bytes32) public published;
     /// @notice The hash of the final weights, model ids and counted sites, or zero.
     bytes32 public finalWeights;
 
     mapping(address site => bytes32) private _vouched;
-    mapping(uint16 group => mapping(bytes32 digest => uint256)) private _vouchers;
+    mapping(uint256 voter => mapping(bytes32 digest => uint256)) private _vouchingSites;
+    mapping(uint16 group => mapping(bytes32 digest => uint256)) private _vouchingVoters;
     mapping(address site => bytes32) private _counts;
+    mapping(address site => bytes32[]) private _parts;
     mapping(address site => bytes32) private _heard;
 
     event Vouched(uint16 indexed group, address indexed site, bytes32 digest);
     event Published(uint16 indexed group, bytes32 digest);
+    event CountsPartPosted(address indexed site, bytes part);
     event CountsPosted(address indexed site, bytes counts);
     event WeightsAttested(address indexed site, bytes32 hash);
     event WeightsFinal(bytes weights, bytes32[] modelIds, address[] sites);
@@ -29,28 +34,34 @@ abstract contract Ensemble is Models {
     error ModelNotFinal();
     error NoCounts();
 
-    constructor(uint256 groups_) {
-        groups = groups_;
-    }
-
     /// @notice The sender vouches for its group's finished model, which may have been trained on another chain.
     function publishModel(bytes32 study_, uint16 group, bytes32 digest) external recorded(study_) {
-        bool counts = _senderOf(group).trains;
+        Site storage site = _senderOf(group);
         if (digest == 0) revert EmptyDigest();
         bool again = _vouched[msg.sender] != 0;
         bool open = published[group] == 0;
         if ((again && _vouched[msg.sender] != digest) || (!open && published[group] != digest)) revert Conflict();
         if (!again) {
             _vouched[msg.sender] = digest;
-            if (counts) ++_vouchers[group][digest];
+            if (site.trains && ++_vouchingSites[_voterOf(site)][digest] == 1) ++_vouchingVoters[group][digest];
             emit Vouched(group, msg.sender, digest);
         }
-        if (open && 2 * _vouchers[group][digest] > _groupTrainers[group]) {
+        if (open && 2 * _vouchingVoters[group][digest] > _votersIn(group)) {
             published[group] = digest;
             emit Published(group, digest);
         } else if (again) {
             revert Repeated();
         }
+    }
+
+    /// @notice Publishes the next part of counts that are too long for one transaction. `postCounts` adds the last.
+    function postCountsPart(bytes32 study_, uint8 number, bytes calldata part) external recorded(study_) {
+        _sender();
+        bytes32[] storage parts = _parts[msg.sender];
+        if (number < parts.length) _refuseSecond(parts[number] == keccak256(part));
+        if (number > parts.length || number >= MAX_PARTS || _counts[msg.sender] != 0) revert Conflict();
+        parts.push(keccak256(part));
+        emit CountsPartPosted(msg.sender, part);
     }
 
     /// @notice Publishes the sender's tuning counts, once.
@@ -89,15 +100,17 @@ abstract contract Ensemble is Models {
         }
     }
 
-    function _afterRemoval(address site, uint16 group) internal override {
-        super._afterRemoval(site, group);
-        if (_vouched[site] != 0) --_vouchers[group][_vouched[site]];
+    function _afterRemoval(address leaver, Site storage site) internal override(Finality, Membership) {
+        Finality._afterRemoval(leaver, site);
+        bytes32 digest = _vouched[leaver];
+        if (digest != 0 && --_vouchingSites[_voterOf(site)][digest] == 0) --_vouchingVoters[site.group][digest];
     }
 
     function _checkInputs(bytes32[] calldata modelIds, address[] calldata sites) private view {
         for (uint16 group = 0; group < modelIds.length; ++group) {
             bytes32 finished = published[group];
-            if (finished == 0 && latest(group).isFinal) finished = latest(group).digest;
+            Version storage newest = _lines[group].versions[_lines[group].newest];
+            if (finished == 0 && newest.status == Status.Final) finished = newest.digest;
             if (finished == 0 || modelIds[group] != finished) revert ModelNotFinal();
         }
         for (uint256 i = 0; i < sites.length; ++i) {

@@ -16,8 +16,10 @@ abstract contract Membership is Records {
         bool trains;
         uint16 hospital;
         uint16 group;
+        // Its place in the roster.
+        uint16 number;
         uint32 size;
-        // Models contributed to. It shares a slot that is already in use, so one block can credit 1,000 sites.
+        // Final versions contributed to. It shares a slot that is already in use, so one block can credit 1,000 sites.
         uint32 rounds;
         bytes32 terms;
     }
@@ -26,15 +28,19 @@ abstract contract Membership is Records {
 
     /// @notice The smallest declared size with which a site may train.
     uint256 public immutable minSize;
+    /// @notice How many groups train a model: one in a joint study, and more in an ensemble.
+    uint256 public immutable groups;
     /// @notice The hash of the founders who are still to be seated. Zero once all are.
     bytes32 public unseated;
 
     mapping(address site => Site) internal _sites;
     address[] internal _roster;
     /// @dev Training sites that are not removed. Those yet to register count, or the first would be a majority.
-    mapping(uint256 group => uint256) internal _groupTrainers;
+    mapping(uint256 group => uint256) private _groupTrainers;
     mapping(uint256 hospital => uint256) internal _hospitalTrainers;
-    uint256 private _hospitals;
+    /// @dev One more than the highest number of a hospital that trains or once did.
+    uint256 internal _hospitals;
+    uint256 private _trainingHospitals;
     address[] private _removed;
     mapping(bytes32 topic => mapping(uint256 hospital => Vote)) private _votes;
 
@@ -51,8 +57,9 @@ abstract contract Membership is Records {
     error WasRemoved();
     error NoVote();
 
-    constructor(bytes32 founders, uint256 minSize_) {
+    constructor(bytes32 founders, uint256 minSize_, uint256 groups_) {
         unseated = founders;
+        groups = groups_;
         minSize = minSize_;
     }
 
@@ -129,7 +136,7 @@ abstract contract Membership is Records {
         Vote storage vote = _votes[topic][hospital];
         bool again = _stands(vote);
         if (again && vote.choice != choice) revert Conflict();
-        if (!again) (vote.by, vote.choice) = (msg.sender, choice);
+        if (!again) _votes[topic][hospital] = Vote(msg.sender, choice);
         passed = _hasMajority(topic, choice);
         // Voting again matters only when departures have turned the same votes into a majority.
         if (again && !passed) revert Repeated();
@@ -139,18 +146,32 @@ abstract contract Membership is Records {
         return _votes[topic][hospital].choice;
     }
 
+    /// @dev Who a site speaks for about its group's model: its hospital in a joint study, itself in an ensemble.
+    function _voterOf(Site storage site) internal view returns (uint256) {
+        return groups == 1 ? site.hospital : site.number;
+    }
+
+    function _votersIn(uint16 group) internal view returns (uint256) {
+        return groups == 1 ? _trainingHospitals : _groupTrainers[group];
+    }
+
+    function _addressesOf(uint16[] memory numbers) internal view returns (address[] memory sites) {
+        sites = new address[](numbers.length);
+        for (uint256 i = 0; i < numbers.length; ++i) sites[i] = _roster[numbers[i]];
+    }
+
     /// @dev Lets each open count drop a training site that has just left.
-    function _afterRemoval(address site, uint16 group) internal virtual;
+    function _afterRemoval(address leaver, Site storage site) internal virtual;
 
     function _hasMajority(bytes32 topic, bytes32 choice) private view returns (bool) {
-        (uint256 voters, uint256 ayes, uint256 hospitals) = (0, 0, _hospitals);
+        uint256 hospitals = _hospitals;
+        uint256 ayes = 0;
         for (uint256 hospital = 0; hospital < hospitals; ++hospital) {
             if (_hospitalTrainers[hospital] == 0) continue;
-            ++voters;
             Vote storage vote = _votes[topic][hospital];
             if (_stands(vote) && vote.choice == choice) ++ayes;
         }
-        return 2 * ayes > voters;
+        return 2 * ayes > _trainingHospitals;
     }
 
     function _stands(Vote storage vote) private view returns (bool) {
@@ -159,11 +180,14 @@ abstract contract Membership is Records {
 
     function _invite(Seat calldata place) private {
         if (_sites[place.site].standing != Standing.Unknown || place.site == coordinator) revert AddressInUse();
-        _sites[place.site] = Site(Standing.Invited, place.trains, place.hospital, place.group, 0, 0, place.terms);
+        uint256 number = _roster.length;
+        if (number > type(uint16).max) revert NotInPlan();
+        _sites[place.site] =
+            Site(Standing.Invited, place.trains, place.hospital, place.group, uint16(number), 0, 0, place.terms);
         _roster.push(place.site);
         if (place.trains) {
             ++_groupTrainers[place.group];
-            ++_hospitalTrainers[place.hospital];
+            if (++_hospitalTrainers[place.hospital] == 1) ++_trainingHospitals;
             if (place.hospital >= _hospitals) _hospitals = uint256(place.hospital) + 1;
         }
         emit Invited(place.site, place.terms, place.hospital, place.group, place.trains);
@@ -181,8 +205,8 @@ abstract contract Membership is Records {
         emit Removed(leaver, withdrew);
         if (site.trains) {
             --_groupTrainers[site.group];
-            --_hospitalTrainers[site.hospital];
-            _afterRemoval(leaver, site.group);
+            if (--_hospitalTrainers[site.hospital] == 0) --_trainingHospitals;
+            _afterRemoval(leaver, site);
         }
     }
 }

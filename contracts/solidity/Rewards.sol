@@ -4,7 +4,7 @@ pragma solidity 0.8.39;
 import {Membership} from "./Membership.sol";
 
 /// @title The reward pool
-/// @notice A site earns its declared size in points for each model that its update went into.
+/// @notice A site earns its declared size in points for each final version that its update went into.
 abstract contract Rewards is Membership {
     /// @notice After this long without a new model, a site may close the study in the coordinator's place.
     uint256 public constant PATIENCE = 30 days;
@@ -75,12 +75,18 @@ abstract contract Rewards is Membership {
         return party == coordinator ? _refund : _earned(party);
     }
 
-    function _credit(address[] calldata contributors) internal {
+    /// @dev A new version restarts the wait after which a site may close the study.
+    function _noteProgress() internal {
         _since = uint64(block.timestamp);
-        uint256 count = pool > 0 ? contributors.length : 0;
+    }
+
+    /// @dev Gives points to the contributors of a version that has just become final.
+    function _credit(uint16[] storage contributors) internal {
+        if (pool == 0) return;
+        uint16[] memory numbers = contributors;
         uint128 total = _totalPoints;
-        for (uint256 i = 0; i < count; ++i) {
-            Site storage site = _sites[contributors[i]];
+        for (uint256 i = 0; i < numbers.length; ++i) {
+            Site storage site = _sites[_roster[numbers[i]]];
             ++site.rounds;
             total += site.size;
         }

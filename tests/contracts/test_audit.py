@@ -112,6 +112,12 @@ def test_an_altered_or_deleted_model_is_named(run, original):
         (("ensemble",), None, "ensemble weights"),
         (("rounds_completed",), 3, "rounds_completed"),
         (("privacy",), "none", "cannot be read"),
+        (("privacy", "noise"), "coordinator", "privacy.noise"),
+        (("study",), "0" * 64, "gives the study"),
+        (("models", "a"), "0" * 64, "gives the models"),
+        (("models",), {}, "gives the models"),
+        (("error",), "None.", "also gives an error"),
+        (("certified",), True, "cannot be read"),
     ],
 )
 def test_an_altered_summary_is_named(run, keys, value, named):
@@ -266,7 +272,5 @@ def test_a_study_that_failed_before_its_first_round_passes(own_chain, tmp_path):
     study.plan.save(tmp_path / "plan.json")
     study.deployment.save(tmp_path / "ledger.json")
     assert "has not ended" in audit(tmp_path).limits[0]
-    summary = {"status": "failed", "rounds_completed": 0, "privacy": {"epsilon": None, "delta": 1e-5}}
-    (tmp_path / "summary.json").write_text(json.dumps(summary))
-    export(tmp_path, study.coordinator)
+    study.save(tmp_path, status="failed", rounds_completed=0, spent=0)
     assert audit(tmp_path).faults == ()

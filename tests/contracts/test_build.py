@@ -53,7 +53,7 @@ def update_gas(study):
 def test_gas_per_update_grows_with_neither_sites_nor_rounds(rpc):
     most = []
     for sites, rounds in ((3, 3), (3, 10), (15, 3)):
-        sizes = {f"a{number}": 10 for number in range(sites)}
+        sizes = {chr(97 + number): 10 for number in range(sites)}
         study = Study(rpc, sizes)
         for round_ in range(rounds):
             study.train(round_, list(sizes))
@@ -70,6 +70,9 @@ def test_the_largest_plan_fits_the_gas_of_each_transaction(embedded_rpc):
         study[site].post_update("all", 1, digest(site), root, 1)
     assert len(coordinator.updates("all", 1)) == MAX_SITES
     coordinator.post_model("all", 1, digest(), root, sites)
+    assert len(coordinator.latest("all").contributors) == MAX_SITES
+    for site in sites[: MAX_SITES // 2 + 1]:
+        study[site].attest("all", 1, digest())
     study[sites[0]].vote_revoke(sites[1])
     coordinator.close()
     assert coordinator.reward(sites[0]) == 10**15

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from contracts.history import Weights
+from contracts.history import Weights, pack_counts
 from contracts.ledger import Ledger
+from contracts.node import Node
+from contracts.records import records_at
 from fedward_core.errors import LedgerError, UnreachableError
 from tests.support.ledger import Study, digest
 
@@ -126,7 +128,14 @@ def test_a_site_that_leaves_no_longer_vouches(rpc):
     assert study["b1"].published_model("a") == MODELS[0]
 
 
-def test_the_most_counts_that_the_docs_promise_fit_one_transaction(rpc):
-    study = Study(rpc, {"a1": 10})
-    study["a1"].post_counts(np.full((300, 133), -1), 1)
-    assert study["a1"].counts()["a1"].shape == (300, 133)
+def test_long_counts_go_in_parts_that_geth_accepts_and_count_only_when_whole(rpc):
+    study, counts = Study(rpc, {"a1": 10, "b1": 10}), np.arange(-1, -301 * 133 - 1, -1).reshape(301, 133)
+    study.write("b1", "postCountsPart", 0, pack_counts(COUNTS))
+    for _ in range(2):
+        study["a1"].post_counts(counts, 1)
+    assert study["a1"].counts().keys() == {"a1"}
+    assert np.array_equal(study["a1"].counts()["a1"], counts)
+    assert max(len(each.raw) // 2 for each in records_at(Node(rpc), study.deployment.consortium)) < 128 * 1024
+    for site, number in (("a1", 0), ("a1", 2), ("b1", 2)):
+        with pytest.raises(LedgerError, match="different record"):
+            study.write(site, "postCountsPart", number, b"other")

@@ -14,13 +14,18 @@ def test_versions_give_lineage_and_attestations(rpc):
     assert study.coordinator.latest("all") is None
     first = study.train(0, ["c1", "a1"])
     second = study.train(1, ["b1", "a1"], attest=["c1"])
+    assert (
+        study["a1"].latest("all")
+        == study["a1"].model("all", 1)
+        == Version("all", 1, second, first, ("a1", "b1"))
+    )
+    study["a1"].attest("all", 1, second)
     study.coordinator.prune("all", [0])
     study.coordinator.prune("all", [0])
     assert study["a1"].versions("all") == [
         Version("all", 0, first, study.plan.study_id, ("a1", "c1"), ("b1", "a1"), final=True, pruned=True),
-        Version("all", 1, second, first, ("a1", "b1"), ("c1",)),
+        Version("all", 1, second, first, ("a1", "b1"), ("c1", "a1"), final=True),
     ]
-    assert study["a1"].latest("all") == study["a1"].model("all", 1) == Version("all", 1, second, first)
     assert study["a1"].model("all", 2) is None
     assert study["a1"].updates("all", 1) == {"a1": digest("a1", 1), "b1": digest("b1", 1)}
     with pytest.raises(LedgerError, match="newest model"):

@@ -59,14 +59,14 @@ def test_shares_follow_size_and_rounds_and_the_pool_is_paid_out_exactly_once(rpc
 def test_an_update_that_went_into_no_model_earns_nothing(rpc):
     study = Study(rpc, {"a1": 10, "b1": 30}, ledger={"reward_pool": 100})
     study["b1"].post_update("all", 1, digest(), study.plan.study_id, 1)
-    study.train(1, ["a1"])
+    study.train(1, ["a1"], attest=["a1", "b1"])
     assert [study.coordinator.reward(site) for site in ("a1", "b1")] == [100, 0]
 
 
 def test_no_funds_are_stuck_behind_an_absent_coordinator_or_a_lost_key(rpc, wait):
     study = Study(rpc, {"a1": 10, "b1": 30}, ledger={"reward_pool": 100})
     wait(20)
-    study.train(1, ["a1", "b1"])
+    study.train(1, ["a1", "b1"], attest=["a1", "b1"])
     wait(20)
     with pytest.raises(LedgerError, match="after 30 days"):
         study["a1"].close()
@@ -109,6 +109,8 @@ def test_a_reentrant_claim_is_paid_once(rpc, greedy_code):
     relay("register", "b1", bytes.fromhex(owner.public_key), 10)
     relay("postUpdate", 0, 1, bytes.fromhex(digest(2)), root, 1)
     study.coordinator.post_model("all", 1, digest(), root.hex(), ["a1", "b1"])
+    study["a1"].attest("all", 1, digest())
+    relay("attest", 0, 1, bytes.fromhex(digest()))
     study.coordinator.close()
     relay("claim")
     assert study.balance(None) == 75

@@ -1,7 +1,6 @@
 """Small studies on a ledger, with one client per party."""
 
 import hashlib
-import json
 import secrets
 import subprocess
 import threading
@@ -18,6 +17,7 @@ from fedward_core.dp.schedule import Schedule
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from fedward_core.store import Store
+from fedward_core.summary import Privacy, Summary
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "node_modules"
 
@@ -53,7 +53,7 @@ def fund(rpc, address):
 class Study:
     """A site's hospital is the first letter of its name. One of size 0 joins for inference only."""
 
-    def __init__(self, rpc, sizes, *, added=None, register=True, keys=None, **settings):
+    def __init__(self, rpc, sizes, *, added=None, register=True, keys=None, contract=2, **settings):
         self.rpc = rpc
         self.keys = keys or {name: Identity.generate() for name in ("coordinator", *sizes, *(added or {}))}
         values = {
@@ -62,6 +62,7 @@ class Study:
             | settings,
             "coordinator": self._party("coordinator"),
             "founders": self._members(sizes),
+            "contract": contract,
             "added": self._members(added or {}),
         }
         self.plan = Plan.parse(values, source="test")
@@ -97,8 +98,6 @@ class Study:
     def finish(self, run, *, weights=None):
         """Train, tune and close an ensemble study, and leave its folder as a real one would."""
         plan, store, models = self.plan, Store(run / "store"), []
-        plan.save(run / "plan.json")
-        self.deployment.save(run / "ledger.json")
         for group in plan.groups:
             sites = [site.name for site in plan.trainers_of(group)]
             for round_ in range(3):
@@ -118,13 +117,21 @@ class Study:
         for name in names:
             self[name].attest_weights(weights, models, names)
         self.coordinator.close()
-        summary = {
-            "status": "completed",
-            "rounds_completed": 2,
-            "privacy": {"epsilon": 7.25, "delta": 1e-5},
-            "ensemble": {"weights": dict(zip(plan.groups, weights, strict=True))},
-        }
-        (run / "summary.json").write_text(json.dumps(summary))
+        self.save(
+            run,
+            status="completed",
+            rounds_completed=2,
+            spent=7.25,
+            models=dict(zip(plan.groups, models, strict=True)),
+            ensemble={"weights": dict(zip(plan.groups, weights, strict=True))},
+        )
+
+    def save(self, run, *, spent, **summary):
+        """Leave the folder of a study that has ended."""
+        self.plan.save(run / "plan.json")
+        self.deployment.save(run / "ledger.json")
+        privacy = Privacy.of(self.plan.settings.privacy, spent)
+        Summary(study=self.plan.study_id, privacy=privacy, **summary).save(run)
         export(run, self.coordinator)
 
     def _party(self, name):
