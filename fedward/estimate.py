@@ -16,6 +16,7 @@ from fedward import measurement
 from fedward.measurement import Bench, Cipher
 from fedward_core.dp.accounting import epsilon_of
 from fedward_core.dp.schedule import Schedule
+from fedward_core.guarantee import Guarantee
 from fedward_core.he.packing import Width
 from fedward_core.models.classifier import Classifier
 from fedward_core.plan import Plan
@@ -53,7 +54,7 @@ class Estimate:
 
 def print_estimate(settings: SimulationSettings) -> None:
     found = estimate(settings)
-    spent = "off" if found.epsilon is None else f"ε = {found.epsilon:.2f}, δ = {settings.privacy.delta:g}"
+    guarantee = Guarantee.of(found.plan, epsilon=found.epsilon)
     rows = [("Study", f"{settings.name}: {len(found.plan.members)} sites, {settings.rounds} rounds")]
     for title, parts, show in (
         ("Time", found.seconds, duration),
@@ -62,7 +63,7 @@ def print_estimate(settings: SimulationSettings) -> None:
     ):
         rows.append((title, f"about {show(sum(parts.values()))}"))
         rows += [(f"  {name}", f"  {show(value)}") for name, value in parts.items() if len(parts) > 1]
-    print_table(["", ""], [*rows, ("Patient privacy", spent)])
+    print_table(["", ""], [*rows, ("Privacy", guarantee.short())])
     print(
         "This was a dry run: nothing was kept, and no privacy was spent. Times are for this machine, when idle."
     )

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from clients import prediction
-from clients.site import Site
-from fedward.run import Run
+from fedward.views.base import StudyView
 from fedward_core.data.sources import find_images
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
@@ -39,14 +38,14 @@ class Predictions:
         write_atomically(Path(path), text.getvalue().encode(errors="surrogateescape"))
 
 
-def predict(run: Run, paths: Sequence[Path], *, balanced: bool) -> Predictions:
+def predict(view: StudyView, paths: Sequence[Path], *, balanced: bool) -> Predictions:
     images = find_images(paths)
-    alone = run.plan.settings.kind == "joint"  # Its model is at the site, so nobody else is asked.
-    with nullcontext(Site(run.home, run.plan)) if alone else run.connected() as site:
+    alone = view.plan.settings.kind == "joint"  # Its model is at the site, so nobody else is asked.
+    with nullcontext(view.site()) if alone else view.connected() as site:
         probabilities = prediction.predict(
             site, [str(image.absolute()) for image in images], balanced=balanced
         )
-    return Predictions(tuple(images), run.plan.settings.classes, probabilities)
+    return Predictions(tuple(images), view.plan.settings.classes, probabilities)
 
 
 def refuse_to_overwrite(path: Path, classes: Sequence[str]) -> None:

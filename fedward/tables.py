@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from fedward_core.guarantee import Guarantee
 from fedward_core.terminal import print_table
 from fedward_core.text import duration, printable
 
@@ -30,10 +31,12 @@ def print_summary(summary: "Summary") -> None:
         )
         rows.append(("", f"{summary.test.images:,.0f} {'generated ' * summary.generated_data}images; {kind}"))
     privacy = summary.privacy
-    spent = "off" if privacy.epsilon is None else f"ε = {privacy.epsilon:.2f}, δ = {privacy.delta:g}"
+    guarantee = Guarantee(privacy.epsilon, privacy.delta, privacy.unit)
     rows.append(
-        ("Patient privacy", spent + (f", noise added by the {privacy.noise}" if privacy.noise else ""))
+        ("Privacy", guarantee.short() + (f"; privacy.noise={privacy.noise}" if privacy.noise else ""))
     )
+    if guarantee.warning:
+        rows.append(("", guarantee.warning))
     if summary.ensemble:
         weights = summary.ensemble.weights
         rows.append(

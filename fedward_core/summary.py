@@ -8,9 +8,11 @@ from pydantic import Field
 
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
+from fedward_core.folders import RunFolder
 from fedward_core.metrics import Scores
+from fedward_core.plan import Plan
 from fedward_core.schema import Schema
-from fedward_core.settings import PrivacySettings
+from fedward_core.unit import Unit
 
 FEDERATED, BALANCED, ALONE = "federated", "balanced_rule", "alone"
 """What a site scores: the study's model, the same under the balanced rule, and what it has alone."""
@@ -38,16 +40,23 @@ class Figures(Schema):
 
 
 class Privacy(Schema):
+    """What the study cost in privacy."""
+
     epsilon: float | None
     """The most spent at any site. None if patient privacy is off."""
     delta: float | None
     noise: str | None
+    unit: Unit | None = None
+    """What one ε protects. None if the plan records no unit."""
+    unit_source: str | None = None
+    """Where the data names the unit. Only a simulation knows it."""
 
     @classmethod
-    def of(cls, settings: PrivacySettings, spent: float) -> Self:
+    def of(cls, plan: Plan, spent: float) -> Self:
+        settings = plan.settings.privacy
         if not settings.enabled:
-            return cls(epsilon=None, delta=None, noise=None)
-        return cls(epsilon=spent, delta=settings.delta, noise=settings.noise)
+            return cls(epsilon=None, delta=None, noise=None, unit=plan.unit)
+        return cls(epsilon=spent, delta=settings.delta, noise=settings.noise, unit=plan.unit)
 
 
 class Ensemble(Schema):
@@ -73,13 +82,13 @@ class Summary(Schema):
 
     @classmethod
     def load(cls, run: Path) -> Self:
-        path = run / "summary.json"
+        path = RunFolder(run).summary_file
         if not path.is_file():
             raise StudyError(f"{run} has no summary.json. Name the folder of a study that has ended.")
         return cls.model_validate_json(path.read_bytes())
 
     def save(self, run: Path) -> None:
-        write_atomically(run / "summary.json", self.model_dump_json(indent=2))
+        write_atomically(RunFolder(run).summary_file, self.model_dump_json(indent=2))
 
 
 class Released(Schema):
@@ -90,11 +99,11 @@ class Released(Schema):
 
     @classmethod
     def load(cls, run: Path) -> Self:
-        path = run / "released.json"
+        path = RunFolder(run).released_file
         return cls.model_validate_json(path.read_bytes()) if path.exists() else cls(histograms={})
 
     def save(self, run: Path) -> None:
-        write_atomically(run / "released.json", self.model_dump_json())
+        write_atomically(RunFolder(run).released_file, self.model_dump_json())
 
     def summed(self, scored: str, sites: list[str] | None = None) -> np.ndarray | None:
         parts = [

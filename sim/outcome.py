@@ -22,8 +22,10 @@ def complete_summary(run: Path) -> Summary:
     homes = [home_of(run, plan, member.name) for member in plan.members]
     folders = [home.study_folder(plan.study_id) for home in homes]
     logs = [[json.loads(line) for line in whole_lines(home.folder / "log.jsonl")] for home in homes]
+    catalogue = Catalogue.load(folders[0] / "catalogue.json")
     changes: dict[str, object] = {
-        "generated_data": Catalogue.load(folders[0] / "catalogue.json").generated,
+        "generated_data": catalogue.generated,
+        "privacy": summary.privacy.model_copy(update={"unit_source": catalogue.unit_source or None}),
         "ledger_seconds": summary.ledger_seconds
         + sum(line.get("ledger_seconds", 0) for log in logs for line in log),
     }
@@ -60,7 +62,7 @@ def record_interruption(run: Path, cause: str) -> None:
         rounds = min(final.round if (final := history.latest_final(group)) else 0 for group in plan.groups)
     except (FedwardError, OSError):
         rounds = 0  # It stopped before the contracts were deployed.
-    privacy = Privacy.of(plan.settings.privacy, spent)
+    privacy = Privacy.of(plan, spent)
     Summary(status="failed", error=cause, study=plan.study_id, rounds_completed=rounds, privacy=privacy).save(
         run
     )

@@ -43,7 +43,7 @@ def conduct(grid: Grid, folder: Path, log: EventLog) -> None:
 
 def record(study: Study, seconds: float, error: str | None = None) -> None:
     """Write the evidence and the summary, from the ledger and the sites' noised metrics."""
-    plan, ledger, privacy = study.plan, study.ledger, study.plan.settings.privacy
+    plan, ledger = study.plan, study.ledger
     released, weights = Released.load(study.folder), ledger.final_weights()
 
     def figures(scored: str) -> Figures | None:
@@ -65,7 +65,7 @@ def record(study: Study, seconds: float, error: str | None = None) -> None:
         models={group: model for group in plan.groups if (model := ledger.published_model(group))},
         test=figures(FEDERATED),
         test_balanced_rule=figures(BALANCED),
-        privacy=Privacy.of(privacy, max(ledger.epsilons().values(), default=0.0)),
+        privacy=Privacy.of(plan, max(ledger.epsilons().values(), default=0.0)),
         ensemble=Ensemble(weights=dict(zip(plan.groups, weights.weights, strict=True))) if weights else None,
         generated_data=plan.rehearsal,
         seconds=seconds,

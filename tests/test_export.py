@@ -8,11 +8,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from fedward.report.guarantee import guarantee
 from PIL import Image
 
 from fedward import Run
 from fedward.export import folder as exporting
-from fedward.report.guarantee import guarantee
 from fedward_core import metrics
 from fedward_core.data.generated import generate
 from fedward_core.data.images import read_images
@@ -189,7 +189,7 @@ def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
     card, config = (exported / "README.md").read_text(), json.loads((exported / "config.json").read_text())
     contract = json.loads((recipe.folder / "ledger.json").read_text())["consortium"]["address"]
     facts = (
-        "ε = 30 and δ = 1e-05",
+        "ε = 30, δ = 1e-05 per patient",
         "everyone but the coordinator",
         recipe.plan.study_id,
         contract,

@@ -60,7 +60,7 @@ def report(arguments: Namespace) -> None:
 
     run = _run(arguments)
     path = run.report(arguments.out)
-    if not run.is_home:
+    if run.view.has_ledger:
         print_summary(run.summary)
     print(f"Report: {path}")
 

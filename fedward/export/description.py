@@ -1,20 +1,23 @@
 """`config.json`, from which the model card is written too. All of it is public or covered by the guarantee."""
 
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from clients.global_model import FinishedModel
 from contracts import terms
-from fedward.report.guarantee import guarantee
 from fedward.report.results import Results
-from fedward.run import Run
+from fedward.views import open_view
+from fedward.views.base import StudyView
 from fedward_core import metrics
 from fedward_core.data.catalogue import Catalogue
+from fedward_core.guarantee import Guarantee
 from fedward_core.models.bodies import Channels
 from fedward_core.models.classifier import Classifier
 from fedward_core.schema import Schema
 from fedward_core.settings import ModelSettings
+from fedward_core.unit import Unit
 
 
 class Preprocessing(Schema):
@@ -28,9 +31,10 @@ class ReleasedTest(Schema):
     interval: metrics.Interval
 
 
-class Guarantee(Schema):
+class CardPrivacy(Schema):
     epsilon: float | None
     delta: float | None
+    unit: Unit | None
     statement: tuple[str, ...]
 
 
@@ -54,26 +58,28 @@ class Description(Schema):
     preprocessing: Preprocessing
     architecture: ModelSettings
     released_test: ReleasedTest | None
-    privacy: Guarantee
+    privacy: CardPrivacy
     ledger: OnLedger
     libraries: dict[str, str]
 
 
 def describe(
-    run: Run, model_id: str, finished: FinishedModel, classifier: Classifier, *, store: Path | None
+    view: StudyView, model_id: str, finished: FinishedModel, classifier: Classifier, *, store: Path | None
 ) -> Description:
-    source, home = Run(store) if store else run, run.home
+    source, home = open_view(store) if store else view, view.home
     plan, provenance = source.plan, finished.provenance
     settings, folder = plan.settings, home.study_folder(plan.study_id)
     group = plan.group_of(plan.member(home.settings.name)) or ""
-    rounds = {} if source.is_home else {each.digest: each.round for each in source.versions()}
+    rounds = {each.digest: each.round for each in source.versions()} if source.has_ledger else {}
 
     brought = provenance.study != plan.study_id
-    statement = guarantee(None if brought else settings.privacy, provenance.epsilon, provenance.delta)
+    guarantee = Guarantee(None, None) if brought else Guarantee.of(plan)
+    guarantee = replace(guarantee, epsilon=provenance.epsilon, delta=provenance.delta)
+    statement = guarantee.sentences()
     if earlier := settings.start_from.get(group):
         statement.append(
             f"The model continues from {earlier}, and ε and δ are sums over those studies. "
-            "They do not hold against a coordinator that added the noise in any of them."
+            "They hold only for the narrowest unit among them, and against those whom all of them hold against."
         )
     # Only released figures may travel with the model, and they are of a joint study's last version.
     released = None
@@ -94,7 +100,9 @@ def describe(
         ),
         architecture=classifier.settings,
         released_test=released,
-        privacy=Guarantee(epsilon=provenance.epsilon, delta=provenance.delta, statement=tuple(statement)),
+        privacy=CardPrivacy(
+            epsilon=guarantee.epsilon, delta=guarantee.delta, unit=guarantee.unit, statement=tuple(statement)
+        ),
         ledger=OnLedger(
             study=plan.study_id,
             model=model_id,

@@ -12,21 +12,21 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedward.export.description import Description, describe
 from fedward.export.onnx_file import require_onnx, write_onnx
 from fedward.export.plain import plain_form
-from fedward.run import Run
+from fedward.views.base import StudyView
 from fedward_core.errors import ModelError, StudyError
 from fedward_core.files import write_atomically
 from fedward_core.models.classifier import Classifier
 from fedward_core.text import as_markdown
 
 
-def export(run: Run, out: Path, *, round: int | None, store: Path | None, onnx: bool) -> Path:
+def export(view: StudyView, out: Path, *, round: int | None, store: Path | None, onnx: bool) -> Path:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise StudyError(f"{out} exists, and an export overwrites nothing. Name a new folder.")
     if onnx:
         require_onnx()
-    model_id, finished = run.model(round, store=store)
-    classifier = finished.classifier(run.home.weights)
-    description = describe(run, model_id, finished, classifier, store=store)
+    model_id, finished = view.model(round, store=store)
+    classifier = finished.classifier(view.home.weights)
+    description = describe(view, model_id, finished, classifier, store=store)
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.resolve().parent, prefix=".draft-") as scratch:
         draft = Path(scratch, "model")

@@ -1,12 +1,9 @@
-"""How a study went: the ε spent round by round, and the time and bytes of each phase."""
+"""The time and bytes of each phase of a study."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fedward.run import Run
 from fedward_core.events import Event
-from fedward_core.files import whole_lines
 
 _PHASES = {
     "join": "Joining",
@@ -42,18 +39,3 @@ def costs(events: list[Event]) -> list[Cost]:
         )
         for phase, own in by_phase.items()
     ]
-
-
-def epsilon_by_round(run: Run) -> dict[int, float]:
-    """The most spent at any site or, in a home, at that site. Empty if patient privacy is off."""
-    if not run.plan.settings.privacy.enabled:
-        return {}
-    if not run.is_home:
-        return {e.round: e.epsilon for e in run.events() if e.round is not None and e.epsilon is not None}
-    lines = map(json.loads, whole_lines(run.folder / "log.jsonl"))
-    releases = (line for line in lines if line["event"] == "released" and line["study"] == run.plan.study_id)
-    return {
-        int(line["release"].removeprefix("round ")): line["epsilon"]
-        for line in releases
-        if line["release"].startswith("round ")
-    }

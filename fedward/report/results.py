@@ -6,7 +6,7 @@ from typing import Self
 
 from clients.results import Scored
 from fedward.report.comparison import Comparison, compare_exact, compare_noised, pool, with_baselines
-from fedward.run import Run
+from fedward.views.base import StudyView
 from fedward_core import metrics
 from fedward_core.plan import Plan
 from fedward_core.summary import ALONE, BALANCED, FEDERATED, Released
@@ -22,15 +22,11 @@ class Results:
     exact: bool
 
     @classmethod
-    def of(cls, run: Run) -> Self:
-        has_priors = run.plan.settings.privacy.site_level is None
-        found = {site: Scored.load(folder) for site, folder in run.site_folders.items()}
+    def of(cls, view: StudyView) -> Self:
+        has_priors = view.plan.settings.privacy.site_level is None
+        found = {site: Scored.load(folder) for site, folder in view.site_folders.items()}
         scored = {site: with_baselines(each, has_priors=has_priors) for site, each in found.items() if each}
-        hospitals: dict[str, list[str]] = {}
-        for member in run.plan.members:
-            if member.name in found or not found:
-                hospitals.setdefault(member.name if run.is_home else member.hospital, []).append(member.name)
-        return cls(run.plan, scored, Released.load(run.folder), hospitals, exact=bool(found))
+        return cls(view.plan, scored, view.released(), view.hospitals, exact=bool(found))
 
     @property
     def silent_sites(self) -> list[str]:

@@ -37,7 +37,7 @@ def test_it_leads_with_scikit_learns_figures_also_where_a_class_is_missing(show,
     page = show(simulation)
     assert page.locator("section").first.get_attribute("id") == "answer"
     for name, classes in zip(HOSPITALS, (4, 3), strict=False):
-        scored = Scored.load(simulation.site_folders[name])
+        scored = Scored.load(simulation.view.site_folders[name])
         given, labels = scored.probabilities, scored.labels
         assert len(set(labels)) == classes
         majority = np.full(len(labels), scored.training_counts.argmax())
@@ -130,7 +130,7 @@ def test_a_failed_study_has_a_report_from_each_viewpoint(show, tmp_path):
     assert "The <disk> is full." in show(run).inner_text("#failure")
     page = show(Run(run.home.folder))
     assert "has not finished" in page.inner_text("#failure")
-    assert "Patient privacy was off" in page.inner_text("#privacy")
+    assert "Patient privacy is off" in page.inner_text("#privacy")
     shutil.rmtree(run.folder / "sites")
     assert "No test results" in show(Run(run.folder)).inner_text("#answer")
 
@@ -149,7 +149,7 @@ def test_a_hundred_sites_and_classes_stay_readable(show, tmp_path):
     (tmp_path / "sites").mkdir()
     privacy, random = Privacy(epsilon=8, delta=1e-5, noise="sites"), np.random.default_rng(0)
     Summary(status="completed", study=plan.study_id, rounds_completed=4, privacy=privacy).save(tmp_path)
-    for folder in Run(tmp_path).site_folders.values():
+    for folder in Run(tmp_path).view.site_folders.values():
         labels = random.integers(100, size=20)
         given = random.dirichlet(np.full(100, 0.1), 20) * 0.85 + 0.15 * np.eye(100)[labels]
         Scored(labels, np.arange(20), np.ones(100), dict.fromkeys((FEDERATED, BALANCED, ALONE), given)).save(
