@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import softmax
 
 from clients.global_model import FinishedModel
 from clients.local_data import model_of
 from clients.results import Outcome
 from clients.serving import link_of
 from clients.site import Site
-from fedward_core import metrics
 from fedward_core.errors import LedgerError, StudyError
 from fedward_core.mpc.session import infer
 from fedward_core.training import local
@@ -80,7 +78,7 @@ def balance(site: Site, outcome: Outcome, probabilities: np.ndarray) -> np.ndarr
     """The balanced decision rule, by the private class priors of the site's group, if it has any."""
     model_id = outcome.models.get(site.plan.group_of(site.member) or "")
     priors = FinishedModel.load(site.home.folder, model_id).state.priors if model_id else ()
-    return metrics.balanced(probabilities, priors) if len(priors) else probabilities
+    return site.plan.task.balance(probabilities, priors) if len(priors) else probabilities
 
 
 def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: int) -> np.ndarray:
@@ -112,4 +110,4 @@ def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: i
         others=others,
         deadline=PATIENCE_SECONDS,
     )
-    return softmax(np.concatenate(list(logits))[: len(images)], axis=1)
+    return plan.task.probabilities(np.concatenate(list(logits))[: len(images)])

@@ -12,11 +12,11 @@ import numpy as np
 from clients import contributions
 from clients.global_model import State, carry_of
 from clients.site import Site
-from fedward_core import metrics
 from fedward_core.dp.mechanism import Mechanism, patient_weights
 from fedward_core.dp.schedule import STATISTICS_ROUND
 from fedward_core.encoding import Encoding, weight_of
 from fedward_core.errors import PolicyError, RangeError, StaleError
+from fedward_core.scores.exact import require_finite
 from fedward_core.store import Store, digest_of
 from fedward_core.tuning import COUNT_STEPS
 from fedward_core.versions import RoundTerms, Update
@@ -68,12 +68,15 @@ def tuning_counts(site: Site, probabilities: Callable[[], np.ndarray]) -> np.nda
 def test_histograms(site: Site, probabilities: list[np.ndarray]) -> np.ndarray:
     """One row of histograms for each way in which the test patients were scored."""
     split = site.catalogue.split("test")
-    sensitivity = metrics.histogram_sensitivity(len(site.plan.settings.classes)) * len(probabilities) ** 0.5
+    sensitivity = site.plan.task.histogram_sensitivity * len(probabilities) ** 0.5
     mechanism = site.schedule.single_release(clip=sensitivity)
 
     def compute() -> bytes:
         weights = _weights(split.patients, mechanism)
-        rows = np.array([metrics.histograms(scored, split.labels, weights) for scored in probabilities])
+        require_finite(np.array(probabilities))
+        rows = np.array(
+            [site.plan.task.histograms(scored, split.labels, weights) for scored in probabilities]
+        )
         return _to_bytes(_noised(rows, mechanism))
 
     return np.load(io.BytesIO(_once(site, "test metrics", "test", mechanism, compute)))

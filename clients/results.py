@@ -1,5 +1,6 @@
 """The exact results that a site keeps for itself in a study's folder. Nothing here is sent anywhere."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -54,6 +55,19 @@ class Scored:
             return None
         arrays = safetensors.numpy.load(path.read_bytes())
         return cls(arrays.pop("labels"), arrays.pop("patients"), arrays.pop("training_counts"), arrays)
+
+    @classmethod
+    def pooled(cls, sites: Sequence[Self]) -> Self:
+        """Several sites' images as one set. A model that one of them lacks is left out, to compare like with like."""
+        sites = [site for site in sites if len(site.labels)] or sites
+        starts = np.cumsum([0, *(site.patients.max(initial=-1) + 1 for site in sites[:-1])])
+        names = [name for name in sites[0].probabilities if all(name in site.probabilities for site in sites)]
+        return cls(
+            np.concatenate([site.labels for site in sites]),
+            np.concatenate([site.patients + start for site, start in zip(sites, starts, strict=True)]),
+            np.sum([site.training_counts for site in sites], axis=0),
+            {name: np.concatenate([site.probabilities[name] for site in sites]) for name in names},
+        )
 
 
 class Outcome(Schema):

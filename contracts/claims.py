@@ -97,8 +97,10 @@ def reported_study(history: History, summary: Summary) -> Iterator[str]:
     plan = history.plan
     if summary.study != plan.study_id:
         yield f"summary.json gives the study as {summary.study:.64}, but the ledger's is {plan.study_id}."
-    planned = Privacy.of(plan.settings.privacy, 0.0).model_dump()
-    for key, reported in summary.privacy.model_dump(exclude_unset=True, exclude={"epsilon"}).items():
+    planned = Privacy.of(plan, 0.0).model_dump()
+    for key, reported in summary.privacy.model_dump(
+        exclude_unset=True, exclude={"epsilon", "unit_source"}
+    ).items():
         if reported != planned[key]:
             yield f"summary.json gives privacy.{key} as {reported}, but the plan has {planned[key]}."
     if plan.rehearsal and summary.test and not summary.generated_data:

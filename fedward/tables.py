@@ -10,7 +10,7 @@ from fedward_core.text import duration, printable
 if TYPE_CHECKING:
     from contracts.audit import Audit
     from contracts.history import Version
-    from fedward_core.summary import Summary
+    from fedward_core.summary import Figures, Summary
 
 
 def print_summary(summary: "Summary") -> None:
@@ -22,9 +22,9 @@ def print_summary(summary: "Summary") -> None:
     ]
     for title, figures in (("Test", summary.test), ("Test, balanced rule", summary.test_balanced_rule)):
         if figures:
-            auc = "undefined" if figures.auc is None else f"{figures.auc:.3f}"
-            text = f"accuracy {figures.accuracy:.1%}, balanced {figures.balanced_accuracy:.1%}, AUC {auc}"
-            rows.append((title, text))
+            rows.append(
+                (title, ", ".join(_figure(figures, key) for key in ("accuracy", "balanced_accuracy", "auc")))
+            )
     if summary.test:
         kind = (
             "exact, so outside the privacy guarantee" if summary.test.exact else "as the sites released them"
@@ -60,3 +60,12 @@ def print_audit(audit: "Audit") -> None:
         if lines:
             print(printable("\n  - ".join([f"{title}:", *lines])))
     print("The audit passed." if audit.ok else "The audit FAILED.")
+
+
+def _figure(figures: "Figures", key: str) -> str:
+    value, interval = getattr(figures, key), figures.intervals.get(key)
+    style = ".3f" if key == "auc" else ".1%"
+    text = "withheld" if value is None else format(value, style)
+    return f"{key.replace('_', ' ')} {text}" + (
+        f" ({interval[0]:{style}} to {interval[1]:{style}})" if interval else ""
+    )

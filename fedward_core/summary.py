@@ -6,12 +6,15 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
+from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
 from fedward_core.folders import RunFolder
-from fedward_core.metrics import Scores
 from fedward_core.plan import Plan
 from fedward_core.schema import Schema
+from fedward_core.scores.estimates import Interval
+from fedward_core.scores.noised import score_released
+from fedward_core.scores.sheet import Scores
 from fedward_core.unit import Unit
 
 FEDERATED, BALANCED, ALONE = "federated", "balanced_rule", "alone"
@@ -19,23 +22,42 @@ FEDERATED, BALANCED, ALONE = "federated", "balanced_rule", "alone"
 
 
 class Figures(Schema):
+    """One model's test results. A figure is None if it is undefined, or if the noise leaves it too uncertain."""
+
     exact: bool
     """True if computed from the images themselves, outside the privacy guarantee; False if noised."""
     images: float
-    accuracy: float
-    balanced_accuracy: float
+    accuracy: float | None
+    balanced_accuracy: float | None
     auc: float | None
     recall: dict[str, float | None]
+    kappa: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    mean_absolute_error: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    intervals: dict[str, Interval] = Field(default_factory=dict)
+    """The 95% interval of each figure above, by its key."""
+    recall_intervals: dict[str, Interval] = Field(default_factory=dict)
+    left_out: tuple[str, ...] = ()
+    """The classes that `balanced_accuracy` and `auc` do not rest on: absent, or lost in the noise."""
 
     @classmethod
-    def of(cls, scores: Scores, classes: tuple[str, ...], *, exact: bool) -> Self:
-        return cls(
-            exact=exact,
-            images=scores.images,
-            accuracy=scores.accuracy,
-            balanced_accuracy=scores.balanced_accuracy,
-            auc=scores.auc,
-            recall=dict(zip(classes, scores.recall, strict=True)),
+    def of(cls, scores: Scores, classes: tuple[str, ...]) -> Self:
+        figures = {
+            "accuracy": scores.accuracy,
+            "balanced_accuracy": scores.balanced_accuracy,
+            "auc": scores.auc,
+        }
+        figures |= scores.agreement
+        recall = {name: each.sensitivity for name, each in zip(classes, scores.classes, strict=True)}
+        return cls.model_validate(
+            {
+                "exact": scores.exact,
+                "images": scores.cases,
+                **{key: found and found.value for key, found in figures.items()},
+                "recall": {name: found and found.value for name, found in recall.items()},
+                "intervals": {key: found.interval for key, found in figures.items() if found},
+                "recall_intervals": {name: found.interval for name, found in recall.items() if found},
+                "left_out": [classes[index] for index in scores.left_out],
+            }
         )
 
 
@@ -60,11 +82,15 @@ class Privacy(Schema):
 
 
 class Ensemble(Schema):
+    """How much each hospital's model counts."""
+
     weights: dict[str, float]
 
 
 class Summary(Schema):
-    format: Literal[1] = 1
+    """`summary.json`. Format 2 added the unit and the intervals, and lets a noised figure be withheld."""
+
+    format: Literal[1, 2] = 2
     status: Literal["completed", "failed"]
     error: str | None = None
     study: str
@@ -110,3 +136,15 @@ class Released(Schema):
             by[scored] for site, by in self.histograms.items() if scored in by and site in (sites or [site])
         ]
         return np.sum(parts, axis=0) if parts else None
+
+    def scores(self, plan: Plan, scored: str, sites: list[str] | None = None) -> Scores | None:
+        """The figures of `sites` together, by default of all. None if none of them released `scored`."""
+        if (summed := self.summed(scored, sites)) is None:
+            return None
+        # A site's rows share one release, whose noise grows with their number.
+        rows = sum(
+            len(by) for site, by in self.histograms.items() if scored in by and site in (sites or [site])
+        )
+        release = Schedule(plan).single_release(clip=plan.task.histogram_sensitivity)
+        noise = release.noise_multiplier * release.clip * rows**0.5 if release else 0.0
+        return score_released(plan.task, summed, noise)

@@ -3,15 +3,13 @@
 import json
 from pathlib import Path
 
-import numpy as np
-
 from clients.results import Scored
 from contracts.history import History
-from fedward_core import metrics
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import FedwardError
 from fedward_core.files import whole_lines
 from fedward_core.plan import Plan
+from fedward_core.scores.exact import Answered
 from fedward_core.summary import BALANCED, FEDERATED, Figures, Privacy, Summary
 from sim.world import home_of
 
@@ -30,12 +28,10 @@ def complete_summary(run: Path) -> Summary:
         + sum(line.get("ledger_seconds", 0) for log in logs for line in log),
     }
     scored = [results for results in map(Scored.load, folders) if results]
-    if len(scored) == len(folders) and len(labels := np.concatenate([results.labels for results in scored])):
+    if len(scored) == len(folders) and len((pooled := Scored.pooled(scored)).labels):
         for key, name in (("test", FEDERATED), ("test_balanced_rule", BALANCED)):
-            scores = metrics.score(
-                np.concatenate([results.probabilities[name] for results in scored]), labels
-            )
-            changes[key] = Figures.of(scores, plan.settings.classes, exact=True)
+            answered = Answered.of(plan.task, pooled.probabilities[name], pooled.labels, pooled.patients)
+            changes[key] = Figures.of(answered.scores, plan.settings.classes)
     elif summary.error is None and len(scored) < len(folders):
         changes |= {"status": "failed", "error": "Not every site scored the finished model."}
     if error := changes.get("error", summary.error):

@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedward_core import messages, metrics
+from fedward_core import messages
 from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import StaleError, StudyError
 from fedward_core.messages import Evaluate
@@ -95,11 +95,11 @@ class StudyStrategy(Strategy):
         """The study's metrics, from the sum of the sites' noised histograms."""
         bodies = filter(None, map(messages.reply_in, replies))
         released = Released(histograms={reply.site: reply.histograms for reply in bodies if reply.histograms})
-        if (summed := released.summed(FEDERATED)) is None:
+        if (scores := released.scores(self.study.plan, FEDERATED)) is None:
             return None
         released.save(self.study.folder)
-        scores = metrics.score_histograms(summed, len(self.study.plan.settings.classes))
-        return MetricRecord({"accuracy": scores.accuracy, "balanced_accuracy": scores.balanced_accuracy})
+        figures = {"accuracy": scores.accuracy, "balanced_accuracy": scores.balanced_accuracy}
+        return MetricRecord({name: found.value for name, found in figures.items() if found})
 
     def summary(self) -> None:
         self.study.log.note(f"{type(self).__name__} over {', '.join(group.group for group in self.groups)}.")

@@ -6,7 +6,6 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from contracts import evidence
-from fedward_core import metrics
 from fedward_core.errors import FedwardError
 from fedward_core.events import Event, EventLog
 from fedward_core.plan import JOINT_GROUP
@@ -47,10 +46,8 @@ def record(study: Study, seconds: float, error: str | None = None) -> None:
     released, weights = Released.load(study.folder), ledger.final_weights()
 
     def figures(scored: str) -> Figures | None:
-        if (summed := released.summed(scored)) is None:
-            return None
-        scores = metrics.score_histograms(summed, len(plan.settings.classes))
-        return Figures.of(scores, plan.settings.classes, exact=False)
+        scores = released.scores(plan, scored)
+        return scores and Figures.of(scores, plan.settings.classes)
 
     last_final = [
         max((version.round for version in ledger.versions(group) if version.final), default=0)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
-from fedward_core.metrics import Intervals, Scores
+from fedward_core.scores.histograms import Tally
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,6 +50,14 @@ class Task(ABC):
         """The model's answers, in the form of labels."""
 
     @abstractmethod
+    def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        """Finite logits that give these probabilities: the inverse of `probabilities`."""
+
+    @abstractmethod
+    def overrule(self, probabilities: np.ndarray, index: int, named: np.ndarray) -> np.ndarray:
+        """Like `decide`, but the answers name the class `index` exactly for the cases where `named` is true."""
+
+    @abstractmethod
     def labels_of_classes(self, classes: np.ndarray) -> np.ndarray:
         """Labels for made-up cases that each show just the class with this index."""
 
@@ -75,15 +83,26 @@ class Task(ABC):
     def balance(self, probabilities: np.ndarray, priors: np.ndarray) -> np.ndarray:
         """The balanced rule: the probabilities as if rare classes were as common as the others."""
 
-    # Scores
+    # Scores. `fedward_core.scores` derives every figure and its interval from these.
+
+    balanced_sides: ClassVar[tuple[Literal["sensitivity", "specificity"], ...]] = ("sensitivity",)
+    """Balanced accuracy is the mean of these over the classes."""
 
     @abstractmethod
-    def score(self, probabilities: np.ndarray, labels: np.ndarray) -> Scores:
-        """Exact metrics, which stay at the site."""
+    def indicators(self, labels: np.ndarray) -> np.ndarray:
+        """Cases x classes: 1 if the case shows the class, 0 if it does not, and -1 if nobody labelled that."""
 
     @abstractmethod
-    def intervals(self, probabilities: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> Intervals:
-        """95% intervals for the exact metrics, from resampling whole patients."""
+    def right(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """How right each answer is, from 0 to 1, or NaN for a case with no label. Accuracy is the mean."""
+
+    @abstractmethod
+    def confusion(self, answers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """The weight of the cases by true class (rows) and answer. None if a case can show several classes."""
+
+    def agreement(self, confusion: np.ndarray) -> dict[str, float]:
+        """Further figures of a confusion matrix, such as kappa, by their keys in `summary.json`."""
+        return {}
 
     @abstractmethod
     def histograms(self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -94,9 +113,14 @@ class Task(ABC):
     def histogram_sensitivity(self) -> float:
         """The most that one patient moves `histograms`, in L2 norm."""
 
+    @property
     @abstractmethod
-    def score_histograms(self, summed: np.ndarray) -> Scores:
-        """Metrics from a noised sum of `histograms`."""
+    def histogram_length(self) -> int:
+        """The length of the result of `histograms`."""
+
+    @abstractmethod
+    def tally(self, summed: np.ndarray) -> Tally:
+        """The counts in a noised sum of `histograms`. It must be linear in `summed`."""
 
     # Tuning an ensemble
 

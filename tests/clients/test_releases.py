@@ -8,7 +8,6 @@ import pytest
 from clients import contributions, releases
 from clients.local_data import start_of
 from clients.site import Site
-from fedward_core import metrics
 from fedward_core.dp import randomness
 from fedward_core.encoding import Encoding, capacity_of
 from fedward_core.errors import BudgetError, PolicyError, RangeError, StaleError
@@ -103,7 +102,7 @@ def test_counts_and_metrics_are_noised_and_charged(tmp_path):
     histograms = releases.test_histograms(
         twin(site, site.catalogue.records), [np.ones((images["test"], 4)) / 4] * 4
     )
-    assert histograms.std() == pytest.approx(noise * 2 * metrics.histogram_sensitivity(4), rel=0.2)
+    assert histograms.std() == pytest.approx(noise * 2 * site.plan.task.histogram_sensitivity, rel=0.2)
     assert site.epsilon == pytest.approx(0.1, rel=0.01)
 
 

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from fedward_core.errors import PlanError
+from fedward_core.scores.exact import METRICS, Answered
+from fedward_core.scores.noised import score_released
 from fedward_core.settings import StudySettings
 from fedward_core.tasks import TASKS
 from tests.support.plans import plan_of
@@ -61,8 +63,32 @@ def test_counts_give_back_the_priors_and_the_number_of_patients(task):
 def test_released_histograms_give_the_exact_accuracy_when_there_is_no_noise(task):
     logits, labels = cases(task, 200)
     given = task.probabilities(logits)
-    released = task.score_histograms(task.histograms(given, labels, np.ones(200)))
-    assert released.accuracy == pytest.approx(task.score(given, labels).accuracy)
+    released = score_released(task, task.histograms(given, labels, np.ones(200)), noise=0)
+    exact = Answered.of(task, given, labels, np.arange(200)).scores
+    for metric in METRICS:
+        assert getattr(released, metric).value == pytest.approx(getattr(exact, metric).value, abs=0.01)
+    for noised, true in zip(released.classes, exact.classes, strict=True):
+        assert noised.sensitivity.value == pytest.approx(true.sensitivity.value)
+        assert noised.specificity.value == pytest.approx(true.specificity.value)
+
+
+def test_a_tally_is_linear_in_the_histograms(task):
+    first, second = np.random.default_rng(0).normal(0, 5, (2, task.histogram_length))
+    tallies = (vars(task.tally(cells)).values() for cells in (first, second, first - 2 * second))
+    for a, b, combined in zip(*tallies, strict=True):
+        assert combined is None or combined == pytest.approx(a - 2 * b)
+
+
+def test_logits_undo_probabilities(task):
+    given = task.probabilities(cases(task, 30)[0])
+    assert task.probabilities(task.logits(given)) == pytest.approx(given, abs=1e-6)
+    assert np.isfinite(task.logits(task.probabilities(1000 * cases(task, 30)[0]))).all()
+
+
+def test_an_overruled_answer_names_the_class_just_where_told(task):
+    given, named = task.probabilities(cases(task, 60)[0]), np.arange(60) % 2 == 0
+    for index in range(CLASSES):
+        assert (task.indicators(task.overrule(given, index, named))[:, index] == named).all()
 
 
 def test_the_plan_names_the_task():

@@ -1,0 +1,1 @@
+"""How good a classifier is, each figure with a 95% interval: exactly at a site, or from noised counts."""
