@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import yaml
 from platformdirs import user_cache_path
+from pydantic import Field
 
 from clients.budget import Budget
 from clients.policy import Policy
@@ -43,6 +44,8 @@ class Services(Schema):
 
     rpc: str
     dealer_port: int
+    other_dealers: dict[str, int] = Field(default_factory=dict)
+    """The port of each dealer that a third organisation runs, by its public key."""
 
     def are_own_users(self) -> bool:
         """Whether this user's own process listens for the chain."""

@@ -5,20 +5,26 @@ from functools import lru_cache
 
 from clients.global_model import FinishedModel
 from clients.site import Site
-from fedward_core.errors import FedwardError, PolicyError
+from fedward_core.errors import FedwardError, PolicyError, UnreachableError
 from fedward_core.mpc.program import Program
 from fedward_core.mpc.session import Link, Request, serve
 from fedward_core.mpc.tracing import calibrate
 
 
 def link_of(site: Site) -> Link:
-    plan = site.plan
+    """How the site reaches the dealer that its plan names, and knows it."""
+    plan, services = site.plan, site.home.services
+    port = services.other_dealers.get(plan.dealer.public_key) if plan.dealer else services.dealer_port
+    if port is None:
+        raise UnreachableError(
+            "The running site has not yet opened its way to the study's dealer. Try again."
+        )
     return Link(
-        address=("127.0.0.1", site.home.services.dealer_port),
+        address=("127.0.0.1", port),
         study_id=plan.study_id,
         name=site.member.name,
         identity=site.identity,
-        dealer_key=plan.coordinator.public_key,
+        dealer_key=(plan.dealer or plan.coordinator).public_key,
         members=plan.public_keys,
     )
 

@@ -47,6 +47,15 @@ class Member(Party):
     """What ε protects in its data. Empty if it has no data, or its card is from release 0.1."""
 
 
+class DealerParty(Party):
+    """The dealer of encrypted inference, where an organisation other than the coordinator runs it."""
+
+    operator: Name
+    host: Annotated[str, Field(max_length=253)]
+    port: Annotated[int, Field(ge=1, le=65535)]
+    """Where the coordinator's gateway reaches it. Sites reach it through the gateway."""
+
+
 class Plan(Schema):
     """An issued plan spells out every value, and its hash covers just the keys that it holds.
 
@@ -58,7 +67,8 @@ class Plan(Schema):
     """Random, so that no two studies share an id and no reader of the ledger can guess the plan."""
     settings: StudySettings
     coordinator: Party
-    """Its sealing key is also the dealer's."""
+    dealer: DealerParty | None = None
+    """Without one, the coordinator runs the dealer, with its own key."""
     founders: tuple[Member, ...]
     added: tuple[Member, ...] = ()
     """Members that amendments brought in. A quorum of hospitals admits each on the ledger."""
@@ -75,6 +85,7 @@ class Plan(Schema):
         founders: Sequence[Member],
         *,
         rehearsal: bool = False,
+        dealer: DealerParty | None = None,
     ) -> Self:
         party = Party(address=coordinator.address, public_key=coordinator.public_key)
         values = {
@@ -87,7 +98,7 @@ class Plan(Schema):
             "rehearsal": rehearsal,
             "contract": 2,
         }
-        return cls.parse(values, source="The plan")
+        return cls.parse(values | ({"dealer": dealer} if dealer else {}), source="The plan")
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -200,7 +211,8 @@ class Plan(Schema):
         if len(self.members) > MAX_SITES:
             raise ValueError(f"{len(self.members)} sites is more than the limit of {MAX_SITES}.")
         for key in ("name", "address", "public_key"):
-            uses = Counter(getattr(party, key, None) for party in (*self.members, self.coordinator))
+            parties = (*self.members, self.coordinator, self.dealer)
+            uses = Counter(getattr(party, key) for party in parties if hasattr(party, key))
             if repeated := [value for value, count in uses.items() if count > 1]:
                 raise ValueError(f'Two parties share the {key} "{repeated[0]}". Each needs its own.')
         if settings.kind == "ensemble" and not 2 <= len(self.groups) <= MAX_ENSEMBLE_HOSPITALS:
