@@ -40,6 +40,9 @@ def earlier_model(site: Site) -> FinishedModel | None:
         )
     if brought:  # It is used as it is, so only what others need in order to query it must agree.
         made = made.model_copy(update={"frozen_statistics": needed.frozen_statistics})
+    # These change how some files are read or augmented, and not what the weights mean.
+    reading = {"decoding": needed.model.decoding, "upright": needed.model.upright}
+    made = made.model_copy(update={"model": made.model.model_copy(update=reading)})
     if made != needed:
         raise PolicyError(f"Model {model_id[:12]} was made as {made}, but the plan needs {needed}.")
     return earlier

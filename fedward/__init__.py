@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from fedward_core.errors import FedwardError
 
 if TYPE_CHECKING:
+    from fedward.images import read_image
     from fedward.run import Run
     from fedward.simulation import simulate
 
-__all__ = ["FedwardError", "Run", "simulate"]
+__all__ = ["FedwardError", "Run", "read_image", "simulate"]
 
-_LAZY = {"Run": "fedward.run", "simulate": "fedward.simulation"}
+_LAZY = {"Run": "fedward.run", "read_image": "fedward.images", "simulate": "fedward.simulation"}
 
 
 def __getattr__(name: str) -> object:

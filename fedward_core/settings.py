@@ -75,6 +75,14 @@ class ModelSettings(Schema):
     """Take the pretrained weights from the local safetensors file with this digest; nothing is downloaded."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 28
     """The side, in pixels, that every image is resized to."""
+    input: Literal["image"] = "image"
+    """What one case is."""
+    window: tuple[float, Positive] | None = None
+    """`[centre, width]` of the values shown in grey images of over 8 bits, such as `[40, 400]` Hounsfield units."""
+    decoding: Annotated[Literal[1, 2], _WHOLE_NUMBER] = 1
+    """The version of the rules for decoding images. Every study sets 2; models of fedward 0.1 keep 1."""
+    upright: bool = False
+    """Images have a top, so `training.augment` never turns them upside down. Every study sets it."""
     head: Literal["linear", "fedvitbloc"] = "linear"
     """One linear layer, or FedViTBloc's convolution and two hidden layers."""
     train: Literal["all", "last", "lora", "head"] = "all"
@@ -107,7 +115,7 @@ class TrainingSettings(Schema):
     local_epochs: Annotated[int, Field(ge=1, le=1000)] = 1
     """With `exchange: weights`, passes over a site's images per round."""
     augment: bool = True
-    """Flip training images at random. Cached features are not augmented."""
+    """Mirror training images at random. Cached features are not augmented."""
     sites_per_round: Count | None = None
     """k: how many of a group's sites train each round. Empty means all."""
     min_sites: Count = 1

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,13 @@ def reference(archive: Path, array: str, index: int) -> str:
     return f"{archive}::{array}/{index}"
 
 
-def archived_pixels(image: str) -> NDArray[np.generic] | None:
+def archive_of(image: str) -> Path | None:
+    """The `.npz` that holds `image`, or None if it names a file of its own."""
+    match = _REFERENCE.fullmatch(image)
+    return _path(match[1]) if match else None
+
+
+def archived_pixels(image: str) -> NDArray[Any] | None:
     """The pixels that `image` refers to, or None if it names a file of its own."""
     match = _REFERENCE.fullmatch(image)
     if match is None:
@@ -43,7 +50,7 @@ _path = functools.lru_cache(maxsize=8)(Path)
 
 
 @functools.lru_cache(maxsize=6)
-def _array(archive: Path, array: str, *_version: int) -> NDArray[np.generic]:
+def _array(archive: Path, array: str, *_version: int) -> NDArray[Any]:
     with zipfile.ZipFile(archive) as packed:
         entry = packed.getinfo(f"{array}.npy")
         with packed.open(entry) as member:

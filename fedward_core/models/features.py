@@ -53,7 +53,8 @@ class FeatureExtractor(nn.Module):
         untrained = not (settings.pretrained or settings.weights_sha256)
         origin = [self._seed, version("torch"), version("timm")] if untrained else settings.weights_sha256
         pooling = [settings.feature_blocks, settings.focus, settings.views]
-        recipe = [RECIPE, settings.image_size, pooling, self.mean, self.std]
+        reading = [settings.input, settings.decoding, settings.window, settings.image_size]
+        recipe = [RECIPE, reading, pooling, self.mean, self.std]
         return hashlib.sha256(json.dumps([self.name, origin, recipe]).encode()).hexdigest()
 
     def load(self) -> nn.Module:

@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedward_core.data.images import fingerprint, read_images
+from fedward_core.data.images import fingerprint
 from fedward_core.errors import ModelError
 from fedward_core.files import write_atomically
+from fedward_core.inputs import input_for
 from fedward_core.models.features import FeatureExtractor
 from fedward_core.training.hardware import Hardware
 from fedward_core.training.pixels import normalise
@@ -57,11 +58,10 @@ def _folder(extractor: FeatureExtractor, cache: Path, hardware: Hardware) -> Pat
 
 @torch.inference_mode()
 def _extract(extractor: FeatureExtractor, images: Sequence[str], hardware: Hardware) -> np.ndarray:
-    side = extractor.settings.image_size
     rows = 8 if hardware.device.type == "cpu" else 64
     parts = []
     for start in range(0, len(images), rows):
-        pixels = read_images(images[start : start + rows], side)
+        pixels = input_for(extractor.settings).read_all(images[start : start + rows])
         # One shape for every batch, so that an image is rounded alike in any company.
         padded = np.pad(pixels, [(0, rows - len(pixels)), (0, 0), (0, 0), (0, 0)])
         batch = normalise(padded, extractor.mean, extractor.std).to(hardware.device, hardware.dtype)

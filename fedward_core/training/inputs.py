@@ -1,5 +1,6 @@
 """What the trained part of a model reads: cached features, or pixels."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedward_core.data.images import read_images
 from fedward_core.errors import DataError
+from fedward_core.inputs import input_for
 from fedward_core.models.classifier import Classifier
 from fedward_core.training.feature_cache import cached_features
 from fedward_core.training.pixels import flip_at_random, normalise
@@ -23,12 +24,13 @@ class Inputs:
 
     def __init__(self, model: Classifier, images: Sequence[str], cache: Path) -> None:
         self._images = list(images)
-        self._side, self._mean, self._std = model.settings.image_size, model.mean, model.std
+        self._input = input_for(model.settings)
+        self._mean, self._std = model.mean, model.std
         self._features = self._pixels = None
         if model.backbone is not None:
             self._features = cached_features(model.backbone, self._images, cache)
-        elif len(self) * 3 * self._side**2 <= MEMORY_BYTES:
-            self._pixels = read_images(self._images, self._side)
+        elif len(self) * math.prod(model.input_shape) <= MEMORY_BYTES:
+            self._pixels = self._input.read_all(self._images)
 
     def __len__(self) -> int:
         return len(self._images)
@@ -40,9 +42,9 @@ class Inputs:
         if self._pixels is not None:
             pixels = self._pixels[indices]
         else:
-            pixels = read_images([self._images[index] for index in indices], self._side)
+            pixels = self._input.read_all([self._images[index] for index in indices])
         if augment:
-            flip_at_random(pixels)
+            flip_at_random(pixels, upright=self._input.settings.upright)
         return normalise(pixels, self._mean, self._std)
 
     def batches(self, size: int) -> Iterator[np.ndarray]:

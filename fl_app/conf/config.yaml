@@ -2,3 +2,7 @@
 defaults:
   - _self_
   - study: demo
+# A stored plan that lacks these keys keeps the schema's older defaults.
+model:
+  decoding: 2
+  upright: true

@@ -22,11 +22,19 @@ def table(folder, text, *, images=("a.png", "b.png", "c.png"), name="table.csv",
     return folder / name
 
 
+def item(**tags):
+    """A DICOM sequence of one item."""
+    dataset = pydicom.Dataset()
+    dataset.update(tags)
+    return [dataset]
+
+
 def dicom(path, values, photometric="MONOCHROME2", bits=None, **tags):
     dataset = pydicom.Dataset()
     dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
     dataset.set_pixel_data(values, photometric, bits or 8 * values.itemsize)
-    dataset.update(tags)
+    for keyword, value in tags.items():
+        dataset.add(value) if isinstance(value, pydicom.DataElement) else setattr(dataset, keyword, value)
     path.parent.mkdir(parents=True, exist_ok=True)
     dataset.save_as(path, enforce_file_format=True)
     return str(path)

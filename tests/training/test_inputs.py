@@ -7,6 +7,7 @@ import torch
 
 from fedward_core.data.generated import generate
 from fedward_core.errors import DataError
+from fedward_core.inputs import SingleImage
 from fedward_core.training import feature_cache, inputs
 from fedward_core.training.inputs import Examples, Inputs
 from tests.support.examples import model_of, saved_images
@@ -26,10 +27,8 @@ def images(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The images that feature extraction reads."""
-    seen, read = [], feature_cache.read_images
-    monkeypatch.setattr(
-        feature_cache, "read_images", lambda some, size: seen.extend(some) or read(some, size)
-    )
+    seen, read = [], SingleImage.pixels
+    monkeypatch.setattr(SingleImage, "pixels", lambda self, case: seen.append(case) or read(self, case))
     return seen
 
 
@@ -43,12 +42,13 @@ def test_pixels_come_normalised_and_in_order_from_memory_or_disk(memory, images,
     assert np.allclose(batches, ((PIXELS / 255 - model.mean) / model.std).transpose(0, 3, 1, 2), atol=1e-6)
 
 
-def test_augmentation_gives_all_four_flips_and_leaves_the_stored_images_alone(images, tmp_path):
-    source = Inputs(model_of("lenet"), images, tmp_path)
+@pytest.mark.parametrize(("upright", "seen"), [(True, {0, 2}), (False, {0, 1, 2, 3})])
+def test_augmentation_flips_as_allowed_and_leaves_the_stored_images_alone(upright, seen, images, tmp_path):
+    source = Inputs(model_of("lenet", upright=upright), images, tmp_path)
     (original,) = source.take(np.array([3]))
     flips = [original, original.flip(1), original.flip(2), original.flip(1, 2)]
-    augmented = source.take(np.full(60, 3), augment=True)
-    assert {[image.equal(flip) for flip in flips].index(True) for image in augmented} == {0, 1, 2, 3}
+    augmented = source.take(np.full(100, 3), augment=True)
+    assert {[image.equal(flip) for flip in flips].index(True) for image in augmented} == seen
     assert source.take(np.array([3]))[0].equal(original)
 
 
@@ -78,6 +78,14 @@ def test_other_weights_or_preprocessing_never_get_cached_features(change, images
     )
 
 
+@pytest.mark.parametrize("change", [{"decoding": 2}, {"window": (2000, 400)}], ids=str)
+def test_other_decoding_never_gets_cached_features(change, tmp_path):
+    images = saved_images(tmp_path, PIXELS[..., 0] * np.uint16(20))
+    first = everything(Inputs(model_of("lenet", train="head"), images, tmp_path))
+    changed = everything(Inputs(model_of("lenet", train="head", **change), images, tmp_path))
+    assert not np.allclose(changed, first)
+
+
 def test_extraction_resumes_after_a_failure(images, tmp_path, decoded, monkeypatch):
     monkeypatch.setattr(feature_cache, "SHARD_IMAGES", 8)
     model, broken = model_of("lenet", train="head"), tmp_path / "broken.png"
@@ -103,6 +111,7 @@ def test_damaged_shard_is_extracted_again(damage, images, tmp_path):
 def test_processes_fill_one_cache_at_once(images, tmp_path, decoded):
     script = """
 import pathlib, sys
+from fedward_core.inputs import SingleImage
 from fedward_core.training import feature_cache
 from tests.support.examples import Inputs, model_of
 feature_cache.SHARD_IMAGES = 1

@@ -1,0 +1,17 @@
+"""What one case is made of. To add a kind, subclass `Input` in a new file and list it in `INPUTS`."""
+
+from fedward_core.inputs.base import Input, Inspection
+from fedward_core.inputs.image import SingleImage
+from fedward_core.settings import ModelSettings
+
+__all__ = ["INPUTS", "Input", "Inspection", "input_for"]
+
+INPUTS: dict[str, type[Input]] = {
+    "image": SingleImage,
+}
+"""By the value of the `model.input` key."""
+
+
+def input_for(model: ModelSettings) -> Input:
+    """How this model reads its cases."""
+    return INPUTS[model.input](model)

@@ -1,0 +1,100 @@
+"""The type that owns how a case is read, checked, shown and given to a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedward_core.data.images import in_threads
+from fedward_core.decoding import Rules
+from fedward_core.errors import DataError
+from fedward_core.settings import ModelSettings
+
+Pixels = NDArray[np.uint8]
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    """What decoding and hashing all of one case showed."""
+
+    digest: str = ""
+    """The case's `fingerprint`, or empty if it has a fault."""
+    fault: str = ""
+    """Why it cannot be used, in a sentence that names the file."""
+    note: str = ""
+    """What is odd about a usable case, as a phrase such as "is nearly blank". Alike cases get the same one."""
+    part_digests: tuple[str, ...] = ()
+    """The fingerprint of each of its images, if it has several."""
+
+
+@dataclass(frozen=True)
+class Input(ABC):
+    """One kind of case, as the model with these `settings` reads it.
+
+    A case is named by a reference (`Record.image`). Whatever a method returns depends on that case and the
+    settings alone, so one patient's data never changes what another contributes.
+    """
+
+    settings: ModelSettings
+
+    @cached_property
+    def rules(self) -> Rules:
+        """The settings' part in decoding."""
+        return Rules(self.settings.decoding, self.settings.window)
+
+    # For a network that is trained
+
+    @abstractmethod
+    def pixels(self, case: str) -> Pixels:
+        """The case as one array of side x side x channels."""
+
+    def read_all(self, cases: Sequence[str]) -> Pixels:
+        """The `pixels` of each case, in one array."""
+        side = self.settings.image_size
+        batch = np.empty((len(cases), side, side, 3), np.uint8)
+
+        def fill(index: int) -> None:
+            batch[index] = self.pixels(cases[index])
+
+        in_threads(fill, len(cases))
+        return batch
+
+    # For a frozen backbone
+
+    @abstractmethod
+    def views(self, case: str) -> Iterator[Pixels]:
+        """The images, each side x side x 3, that the backbone is shown. They are decoded as they are asked for."""
+
+    @abstractmethod
+    def pool(self, features: Iterable[np.ndarray]) -> np.ndarray:
+        """The case's features, of unit length, from those of its `views` in order."""
+
+    @abstractmethod
+    def width(self, backbone_width: int) -> int:
+        """The length of the result of `pool`."""
+
+    # For checking data
+
+    @abstractmethod
+    def inspect(self, case: str) -> Inspection:
+        """Decode and hash all of a case. Raises DataError if it cannot be used."""
+
+    def inspect_all(self, cases: Sequence[str]) -> list[Inspection]:
+        """An inspection of each case, with any fault in it instead of raised."""
+        found = [Inspection()] * len(cases)
+
+        def fill(index: int) -> None:
+            try:
+                found[index] = self.inspect(cases[index])
+            except DataError as error:
+                found[index] = Inspection(fault=str(error))
+
+        in_threads(fill, len(cases))
+        return found
+
+    def preview(self, case: str) -> Pixels:
+        """One image, side x side x 3, that shows the case to a person."""
+        return self.pixels(case)
