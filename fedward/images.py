@@ -18,5 +18,6 @@ def read_image(
     """The uint8 array, size x size x 3, that a new study with this `model.window` would see."""
     if not isinstance(size, int | np.integer) or not 1 <= size <= 8192:
         raise DataError(f"size is {size!r}. Give a whole number of pixels from 1 to 8192.")
-    rules = Rules(window=ModelSettings.parse({"window": window}, source="read_image").window)
+    model = ModelSettings.parse({"decoding": images.NEWEST.version, "window": window}, source="read_image")
+    rules = Rules(model.decoding, model.window)
     return images.read_image(str(Path(path).expanduser()), int(size), rules).copy()

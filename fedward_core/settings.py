@@ -100,6 +100,12 @@ class ModelSettings(Schema):
     centre: bool = False
     """Subtract the study's private mean from the features. Only for a joint study's linear head."""
 
+    @model_validator(mode="after")
+    def _refuse_what_would_be_ignored(self) -> Self:
+        if self.decoding == 1 and self.window:
+            raise ValueError("Version 1 of decoding has no window. Set decoding=2.")
+        return self
+
 
 class TrainingSettings(Schema):
     exchange: Literal["weights", "gradients"] = "weights"

@@ -78,10 +78,10 @@ def test_other_weights_or_preprocessing_never_get_cached_features(change, images
     )
 
 
-@pytest.mark.parametrize("change", [{"decoding": 2}, {"window": (2000, 400)}], ids=str)
+@pytest.mark.parametrize("change", [{"decoding": 1}, {"decoding": 2, "window": (2000, 400)}], ids=str)
 def test_other_decoding_never_gets_cached_features(change, tmp_path):
     images = saved_images(tmp_path, PIXELS[..., 0] * np.uint16(20))
-    first = everything(Inputs(model_of("lenet", train="head"), images, tmp_path))
+    first = everything(Inputs(model_of("lenet", train="head", decoding=2), images, tmp_path))
     changed = everything(Inputs(model_of("lenet", train="head", **change), images, tmp_path))
     assert not np.allclose(changed, first)
 
