@@ -1,7 +1,10 @@
 PYTHON ?= python3
+# `make demo TORCH=cpu` installs PyTorch's CPU build, which is several gigabytes smaller.
+TORCH ?=
 BENCHMARKS ?= he mpc training overhead scale ledger data deployment
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL_TORCH := $(if $(TORCH),$(INSTALL) --no-deps torch torchvision --index-url https://download.pytorch.org/whl/$(TORCH))
 # pip would compile on one core. Some libraries ship files that are not meant for this Python.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib */ || true
 
@@ -26,14 +29,18 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
+		{ echo "fedward needs Python 3.11, 3.12 or 3.13. Name one: make demo PYTHON=python3.13"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL_TORCH)
 	$(INSTALL) --editable .
 	$(COMPILE)
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL_TORCH)
 	$(INSTALL) --editable ".[dev]"
 	$(COMPILE)
 	touch $@ .venv/installed

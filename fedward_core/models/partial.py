@@ -11,19 +11,45 @@ from fedward_core.settings import ModelSettings
 
 
 def train_last_blocks(body: nn.Module, settings: ModelSettings) -> None:
-    """Freeze all that comes before the last blocks. A block is a numbered part, such as `layer4.1`."""
-    names = [name for name, _ in body.named_parameters()]
-    numbered = (re.match(r"([^.]+\.)*?\d+\.", name) for name in names)
-    blocks = list(dict.fromkeys(match[0] for match in numbered if match))
+    """Freeze all that comes before the body's last `last_blocks` blocks."""
+    blocks = _blocks(body)
     if settings.last_blocks > len(blocks):
         raise ModelError(
             f'last_blocks is {settings.last_blocks}, but "{settings.name}" has {len(blocks)} blocks. '
             "Lower it or set train=all."
         )
     for name, parameter in body.named_parameters():
-        if name.startswith(blocks[-settings.last_blocks]):
+        if f"{name}.".startswith(blocks[-settings.last_blocks]):
             break
         parameter.requires_grad_(False)
+
+
+def _blocks(body: nn.Module) -> list[str]:
+    """The names of the body's blocks in order, each ending in a dot.
+
+    Most bodies number them, as in `layer4.1`. The others name them, as in `denseblock4.denselayer16`.
+    """
+    names = [name for name, _ in body.named_parameters()]
+    numbered = (re.match(r"([^.]+\.)*?\d+\.", name) for name in names)
+    return list(dict.fromkeys(match[0] for match in numbered if match)) or _named_blocks(body, "")
+
+
+def _named_blocks(module: nn.Module, prefix: str) -> list[str]:
+    """The parts that are built of several layers. A part that repeats such parts is a stage, and is opened."""
+    blocks = []
+    for name, part in _composite_parts(module).items():
+        inner = _composite_parts(part).values()
+        is_stage = any(map(_composite_parts, inner)) or (inner and isinstance(part, nn.ModuleDict))
+        blocks += _named_blocks(part, f"{prefix}{name}.") if is_stage else [f"{prefix}{name}."]
+    return blocks
+
+
+def _composite_parts(module: nn.Module) -> dict[str, nn.Module]:
+    return {
+        name: part
+        for name, part in module.named_children()
+        if any("." in inner for inner, _ in part.named_parameters())
+    }
 
 
 class Adapted(nn.Module):
@@ -47,6 +73,17 @@ class Adapted(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.base(inputs) + self.up(self.down(inputs))
 
+    @property
+    def weight(self) -> Tensor:
+        """With the correction added. Some bodies, such as BEiT, read a layer's weight instead of calling it."""
+        correction = self.up.weight.flatten(1) @ self.down.weight.flatten(1)
+        return self.base.weight + correction.view(self.base.weight.shape)
+
+    @property
+    def bias(self) -> Tensor | None:
+        """The frozen layer's."""
+        return self.base.bias
+
 
 def add_adapters(body: nn.Module, settings: ModelSettings, generator: torch.Generator) -> None:
     """Freeze `body`, and adapt its attention layers or, if it has none, every dense layer."""
@@ -68,6 +105,5 @@ def merge_adapters(module: nn.Module) -> None:
     """Fold each correction into its layer, in place."""
     for name, layer in list(module.named_modules()):
         if isinstance(layer, Adapted):
-            correction = layer.up.weight.flatten(1) @ layer.down.weight.flatten(1)
-            layer.base.weight += correction.view(layer.base.weight.shape)
+            layer.base.weight.copy_(layer.weight)
             module.set_submodule(name, layer.base)

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-_GLOBAL_GENERATOR = threading.RLock()
+GLOBAL_GENERATOR = threading.RLock()
+"""Held by whoever draws from torch's global generator, so that no other thread disturbs a seeded build."""
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[torch.Generator]:
     """Seed torch's global generator, which timm draws from, and put it back afterwards. Yields our own."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield torch.Generator().manual_seed(seed)
 

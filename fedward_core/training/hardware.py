@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +14,10 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from fedward_core import torch_internals
 from fedward_core.errors import ModelError
+
+_REMEDY = "To use that GPU, install a PyTorch build that suits it and its driver"
 
 
 @dataclass(frozen=True)
@@ -23,17 +28,16 @@ class Hardware:
 
     @classmethod
     def detect(cls) -> Self:
-        """The device that `FEDWARD_DEVICE` names, or else CUDA if present; bfloat16 where it is native."""
-        gpus = torch.cuda.device_count()
-        choices = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-        name = os.environ.get("FEDWARD_DEVICE") or ("cuda" if gpus else "cpu")
-        if name not in choices:
-            raise ModelError(f'FEDWARD_DEVICE is "{name}". On this machine, set it to one of {choices}.')
-        if name == "cpu":
-            native = torch.cpu._is_avx512_bf16_supported()
+        """The first usable GPU, or else the CPU. bfloat16 where it is native, unless `FEDWARD_BFLOAT16=0`."""
+        gpu = next(_usable_gpus(), None)
+        if gpu is None:
+            device = torch.device("cpu")
+            native = torch_internals.cpu_has_bfloat16()
         else:
-            native = torch.cuda.get_device_capability(name) >= (8, 0)
-        return cls(torch.device(name), torch.bfloat16 if native else torch.float32)
+            device = torch.device("cuda", gpu)
+            native = torch.cuda.get_device_capability(gpu) >= (8, 0)
+        allowed = os.environ.get("FEDWARD_BFLOAT16") != "0"
+        return cls(device, torch.bfloat16 if native and allowed else torch.float32)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
@@ -58,6 +62,56 @@ class Hardware:
 
 
 FLOAT32_CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+def usable_gpus() -> list[int]:
+    """The CUDA indices that `FEDWARD_DEVICE` allows and that this build of PyTorch can compute on.
+
+    A GPU that cannot be used is left out with a warning. If it was asked for by name, that is an error.
+    """
+    return list(_usable_gpus())
+
+
+def _usable_gpus() -> Iterator[int]:
+    asked = os.environ.get("FEDWARD_DEVICE", "").strip().lower()
+    if asked == "cpu":
+        return
+    present = list(range(torch.cuda.device_count()))
+    choices = {"cpu": [], **({"cuda": present} if present else {}), **{f"cuda:{gpu}": [gpu] for gpu in present}}
+    if asked and asked not in choices:
+        raise ModelError(f'FEDWARD_DEVICE is "{asked}". On this machine, set it to one of {list(choices)}.')
+    candidates = choices[asked] if asked else present
+    if asked and all(map(_fault_of, candidates)):
+        raise ModelError(
+            f'FEDWARD_DEVICE is "{asked}", but {_fault_of(candidates[0])}. {_REMEDY}, or set FEDWARD_DEVICE=cpu.'
+        )
+    for gpu in candidates:
+        if fault := _fault_of(gpu):
+            _warn_once(f"{fault}, so fedward uses the CPU or another GPU. {_REMEDY}.")
+        else:
+            yield gpu
+
+
+@cache
+def _fault_of(gpu: int) -> str | None:
+    """Why a GPU cannot be used. Only a trial tells: the driver, the kernels and cuDNN must each support it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # PyTorch's own advice runs to a screen.
+            _try_kernels(torch.device("cuda", gpu))
+    except Exception as error:  # PyTorch raises several unrelated types here.
+        cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot use GPU {gpu} ({cause})"
+    return None
+
+
+def _try_kernels(device: torch.device) -> None:
+    maps = torch.ones(1, 1, 4, 4, device=device)
+    nn.functional.conv2d(maps @ maps, maps).item()
+
+
+@cache
+def _warn_once(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 @cache

@@ -50,7 +50,7 @@ def deal(owners: np.ndarray, images: np.ndarray, rows: int) -> Iterator[Pass]:
     limit = min(rows, MAX_IMAGES_PER_PATIENT)
     sizes = np.bincount(owners[images])
     if sizes.max(initial=0) > limit:
-        images = images[torch.randperm(len(images)).numpy()]
+        images = np.random.default_rng().permutation(images)
     # The largest patients first, so that small ones fill the passes and runs are few.
     images = images[np.lexsort((owners[images], -sizes[owners[images]]))]
     sizes = np.sort(sizes[sizes > 0])[::-1]

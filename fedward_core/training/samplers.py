@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
-from torch.nn.modules.utils import _pair
 
 Pair = int | Sequence[int]
 
@@ -67,3 +66,7 @@ def _by_opacus(layer: nn.LayerNorm | nn.GroupNorm, inputs: Tensor, backprops: Te
 
     layer.bias.requires_grad_(False)
     return GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, [inputs], backprops)[layer.weight]
+
+
+def _pair(value: Pair) -> Sequence[int]:
+    return (value, value) if isinstance(value, int) else value

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fedward_core.torch_internals import times_changed, viewed
 from fedward_core.training import samplers
 from fedward_core.training.passes import Pass
 from fedward_core.training.terms import Explicit, Term, product_term
@@ -137,12 +138,12 @@ class Tape(TorchFunctionMode):
         if not output.requires_grad:
             self._roots.append(output.requires_grad_())
             output = output.clone()
-        output.register_hook(partial(self._record, [kept], kept._version, taps))
+        output.register_hook(partial(self._record, [kept], times_changed(kept), taps))
         return output
 
     def _record(self, kept: list[Tensor], version: int, taps: list[Tap], backprops: Tensor) -> None:
         # Emptying both lists lets go of the layer's input as soon as it has served.
-        _require(kept.pop()._version == version)
+        _require(times_changed(kept.pop()) == version)
         while taps:
             parameter, tap = taps.pop()
             if (position := self._position(parameter)) is not None:
@@ -160,7 +161,7 @@ class Tape(TorchFunctionMode):
         """Which trainable parameter `value` is, or is a mere reshaping of."""
         if not isinstance(value, Tensor) or not value.requires_grad:
             return None
-        base = value._base
+        base = viewed(value)
         if base is not None and base.numel() == value.numel() and base.dim() == 1 and value.is_contiguous():
             value = base
         return self._positions.get(id(value))
