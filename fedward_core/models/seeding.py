@@ -8,16 +8,24 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-GLOBAL_GENERATOR = threading.RLock()
+_GLOBAL_GENERATOR = threading.RLock()
 """Held by whoever draws from torch's global generator, so that no other thread disturbs a seeded build."""
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[torch.Generator]:
     """Seed torch's global generator, which timm draws from, and put it back afterwards. Yields our own."""
-    with GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield torch.Generator().manual_seed(seed)
+
+
+def draws_at_random(module: nn.Module) -> bool:
+    """Whether training it draws from torch's global generator: by dropout, or by timm's dropped paths."""
+    rates = (
+        vars(layer).get(key) for layer in module.modules() for key in ("p", "drop_prob", "drop_rate", "prob")
+    )
+    return any(isinstance(rate, float) and rate > 0 for rate in rates)
 
 
 def initialise(module: nn.Module, generator: torch.Generator, gain: float = math.sqrt(2)) -> None:

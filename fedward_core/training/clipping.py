@@ -39,9 +39,9 @@ class GradientSum:
     def add_clipped(self, inputs: Tensor, labels: Tensor, layout: Pass, *, rows: int, clip: float) -> None:
         """Add each patient's gradient, scaled down to a norm of at most `clip`."""
         for terms in self._terms(inputs, labels, layout, rows):
-            norms = torch.stack([term.squared_norms() for term in terms.values()]).sum(0).sqrt()
-            weights = (clip * (1 - CLIP_MARGIN) / norms).clamp(max=1)
-            weights = torch.where(norms < LARGEST_NORM, weights, 0).float()
+            weights = clip_factors(
+                torch.stack([term.squared_norms() for term in terms.values()]).sum(0), clip
+            )
             for position, term in terms.items():
                 self._accumulate(position, term.weighted_sum(weights))
 
@@ -81,6 +81,13 @@ class GradientSum:
             self._totals[position] += values
         else:
             self._totals[position] = values.double()
+
+
+def clip_factors(squared_norms: Tensor, clip: float) -> Tensor:
+    """What each patient's gradient is multiplied by, so that its norm is under `clip`."""
+    norms = squared_norms.sqrt()
+    factors = (clip * (1 - CLIP_MARGIN) / norms).clamp(max=1)
+    return torch.where(norms < LARGEST_NORM, factors, 0).float()
 
 
 def summed_loss(network: nn.Module, task: Task, inputs: Tensor, labels: Tensor, hardware: Hardware) -> Tensor:

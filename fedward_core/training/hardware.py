@@ -6,7 +6,7 @@ import platform
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -41,6 +41,11 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def full_precision(self) -> AbstractContextManager[object]:
+        """Keeps a GPU from rounding float32 convolutions to 19 bits."""
+        on_gpu = self.device.type == "cuda"
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext()
 
     @contextmanager
     def hosting(self, module: nn.Module) -> Iterator[None]:
@@ -77,7 +82,11 @@ def _usable_gpus() -> Iterator[int]:
     if asked == "cpu":
         return
     present = list(range(torch.cuda.device_count()))
-    choices = {"cpu": [], **({"cuda": present} if present else {}), **{f"cuda:{gpu}": [gpu] for gpu in present}}
+    choices = {
+        "cpu": [],
+        **({"cuda": present} if present else {}),
+        **{f"cuda:{gpu}": [gpu] for gpu in present},
+    }
     if asked and asked not in choices:
         raise ModelError(f'FEDWARD_DEVICE is "{asked}". On this machine, set it to one of {list(choices)}.')
     candidates = choices[asked] if asked else present

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,9 @@ class Inputs:
     def __len__(self) -> int:
         return len(self._images)
 
-    def take(self, indices: np.ndarray, *, augment: bool = False) -> Tensor:
+    def take(
+        self, indices: np.ndarray, *, augment: bool = False, random: np.random.Generator | None = None
+    ) -> Tensor:
         """A new float32 batch. `augment` flips pixels at random and leaves features alone."""
         if self._features is not None:
             return torch.from_numpy(self._features[indices])
@@ -44,7 +47,7 @@ class Inputs:
         else:
             pixels = self._input.read_all([self._images[index] for index in indices])
         if augment:
-            flip_at_random(pixels, upright=self._input.settings.upright)
+            flip_at_random(pixels, random or np.random.default_rng(), upright=self._input.settings.upright)
         return normalise(pixels, self._mean, self._std)
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
@@ -59,6 +62,8 @@ class Examples:
     labels: np.ndarray
     patients: np.ndarray
     """Each image's patient, numbered from 0."""
+    derived: dict[type, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What training has worked out from these examples and may use again, by its type."""
 
     def __post_init__(self) -> None:
         if not len(self.inputs) == len(self.labels) == len(self.patients):

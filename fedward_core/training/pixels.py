@@ -17,9 +17,9 @@ def normalise(pixels: np.ndarray, mean: Sequence[float], std: Sequence[float]) -
     return rows.mul_(scale).sub_(shift).view(pixels.shape).permute(0, 3, 1, 2)
 
 
-def flip_at_random(pixels: np.ndarray, *, upright: bool) -> None:
+def flip_at_random(pixels: np.ndarray, random: np.random.Generator, *, upright: bool) -> None:
     """In place, mirror each image with probability one half. Unless `upright`, also flip it top to bottom."""
-    images, random = torch.from_numpy(pixels), np.random.default_rng()
+    images = torch.from_numpy(pixels)
     for axis in (2,) if upright else (1, 2):
         chosen = torch.from_numpy(random.random(len(images)) < 0.5)
         images[chosen] = images[chosen].flip(axis)

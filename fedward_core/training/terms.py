@@ -45,14 +45,8 @@ class Factored:
         self._activations = activations[: len(layout.images)].detach().float()
 
     def squared_norms(self) -> Tensor:
-        """An upper bound: the products can cancel, but their rounding errors need not."""
-        bounds = []
         runs = (self._layout.by_patient(factor) for factor in (self._backprops, self._activations))
-        for backprops, activations in zip(*runs, strict=True):
-            products = _gram(backprops) * _gram(activations)
-            uncancelled = products.diagonal(dim1=1, dim2=2).sqrt().sum(1).square()
-            bounds.append(products.sum((1, 2)).clamp(min=0) + CANCELLATION_SLACK * uncancelled)
-        return torch.cat(bounds)
+        return torch.cat([ghost_norms(*map(gram, pair)) for pair in zip(*runs, strict=True)])
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         weights = self._layout.per_row(weights)
@@ -78,15 +72,26 @@ def _arranged(product: Tensor, shape: torch.Size) -> Tensor:
     return product.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
 
 
-def _gram(factor: Tensor) -> Tensor:
+def ghost_norms(backprops: Tensor, activations: Tensor) -> Tensor:
+    """Each patient's squared norm, from the Gram matrices of the two factors.
+
+    It is an upper bound: the products can cancel, but their rounding errors need not.
+    """
+    products = backprops * activations
+    uncancelled = products.diagonal(dim1=1, dim2=2).sqrt().sum(1).square()
+    return products.sum((1, 2)).clamp(min=0) + CANCELLATION_SLACK * uncancelled
+
+
+def gram(factor: Tensor) -> Tensor:
+    """Each patient's inner products, in float64, for a factor of patients x images x positions x width."""
     positions = factor.flatten(1, 2)
     if positions.shape[1] == 1:
-        gram = torch.linalg.vector_norm(positions, dim=2, keepdim=True).double().square()
+        products = torch.linalg.vector_norm(positions, dim=2, keepdim=True).double().square()
     else:
-        gram = (positions @ positions.mT).double()
+        products = (positions @ positions.mT).double()
     # More than float32 can lose to underflow, which a huge other factor would magnify.
-    gram.diagonal(dim1=1, dim2=2).add_(1e-30)
-    return gram
+    products.diagonal(dim1=1, dim2=2).add_(1e-30)
+    return products
 
 
 def _silenced(values: Tensor, weights: Tensor) -> Tensor:

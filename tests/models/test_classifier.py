@@ -6,8 +6,10 @@ import torch
 from torch import nn
 
 from fedward_core.errors import ModelError, RangeError
-from fedward_core.models.partial import Adapted
-from tests.support.examples import awaken, model_of
+from fedward_core.models.checks import check_patient_gradients
+from fedward_core.models.partial import Adapted, add_adapters, train_last_blocks
+from fedward_core.settings import ModelSettings
+from tests.support.examples import awaken, model_of, with_network
 
 
 def images(side, count=2):
@@ -96,6 +98,37 @@ def test_last_blocks_of_a_vit_come_with_its_final_norm_and_the_head():
     assert "body.norm.weight" in trained
     with pytest.raises(ModelError, match="has 6 blocks"):
         model_of("test_vit", image_size=32, train="last", last_blocks=7)
+
+
+@pytest.mark.parametrize(
+    ("name", "last_two"),
+    [
+        ("densenet121", ["features.denseblock4.denselayer15.", "features.denseblock4.denselayer16."]),
+        ("inception_v3", ["Mixed_7b.", "Mixed_7c."]),
+        ("regnety_002", ["s4.b6.", "s4.b7."]),
+    ],
+)
+def test_last_blocks_are_found_where_they_are_named_and_not_numbered(name, last_two):
+    import timm
+
+    with torch.device("meta"):
+        body = timm.create_model(name, num_classes=0)
+    train_last_blocks(body, ModelSettings(name=name, last_blocks=2))
+    trained = {name for name, parameter in body.named_parameters() if parameter.requires_grad}
+    expected = (*last_two, "features.norm5.")
+    assert trained == {name for name, _ in body.named_parameters() if name.startswith(expected)}
+
+
+@pytest.mark.parametrize("name", ["eva02_tiny_patch14_224", "beit_base_patch16_224"])
+def test_lora_trains_in_a_body_that_reads_a_layers_weight(name):
+    import timm
+
+    body = timm.create_model(name, num_classes=0, img_size=32, patch_size=16, depth=1, embed_dim=24)
+    add_adapters(body, ModelSettings(), torch.Generator().manual_seed(0))
+    model = with_network(torch.nn.Upsample(32), body, nn.Linear(24, 4))
+    check_patient_gradients(model)
+    body(images(32))[:, 0].sum().backward()
+    assert body.blocks[0].attn.qkv.up.weight.grad.any()
 
 
 def test_fedvitbloc_head_has_the_papers_layers():

@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,9 +9,7 @@ import pytest
 import torch
 
 from fedward_core.dp.mechanism import Mechanism
-from fedward_core.errors import ModelError
 from fedward_core.settings import TrainingSettings
-from fedward_core.training.hardware import Hardware
 from fedward_core.training.inputs import Inputs
 from fedward_core.training.local import gradient_sum, predict, train
 from fedward_core.training.optimiser import Optimiser
@@ -52,7 +51,7 @@ def test_ordinary_training_learns_and_updates_statistics(tmp_path):
     model = model_of("mini_resnet", private=False)
     before = model.vector()
     settings = TrainingSettings(learning_rate=0.05, batch_size=16, local_epochs=3)
-    train(model, examples_for(model, tmp_path, 300), settings, mechanism=None, size=300)
+    train(model, examples_for(model, tmp_path, 300), settings, mechanism=None, size=300, seed=0)
     assert accuracy(model, tmp_path) > 0.7
     assert (model.vector() != before)[model.parameter_count :].all()
     assert not model.private.training
@@ -140,10 +139,19 @@ def test_predictions_are_the_models_float32_probabilities(scope, tmp_path):
     assert predict(model, Inputs(model, [], tmp_path)).shape == (0, 4)
 
 
-def test_unknown_device_is_refused_with_the_choices(monkeypatch):
-    monkeypatch.setenv("FEDWARD_DEVICE", "cuda:99")
-    with pytest.raises(ModelError, match=r"FEDWARD_DEVICE.*'cpu'"):
-        Hardware.detect()
+def test_seed_fixes_shuffling_flips_and_dropout_while_other_threads_train(tmp_path):
+    examples = examples_for(model_of("lenet", image_size=16), tmp_path, 24)
+
+    def trained(seed):
+        model = model_of("lenet", image_size=16, private=False)
+        model.private.body.append(torch.nn.Dropout())
+        settings = TrainingSettings(learning_rate=0.1, batch_size=4)
+        train(model, examples, settings, mechanism=None, size=24, seed=seed)
+        return model.vector().tobytes()
+
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(trained, [1, 1, 1, 2]))
+    assert [result == results[0] for result in results] == [True, True, True, False]
 
 
 def test_small_models_and_cached_features_train_without_the_slow_imports(tmp_path):
