@@ -21,11 +21,14 @@ from fedward_core.mpc.wire import (
     DEALER,
     EVERYONE,
     GREETING_SECONDS,
+    SHORTCUTS,
     SILENCE_SECONDS,
     SITE,
     Channel,
     LostError,
+    MemoryWire,
     Route,
+    SocketWire,
     Wire,
     parse,
 )
@@ -53,19 +56,26 @@ class _Guest:
 
 
 class Dealer:
+    """The service that every party connects to. It learns no image, weight or answer."""
+
     def __init__(self, identity: Identity, members: Callable[[], Mapping[str, str]]) -> None:
         """`members` gives each site's public key. It is read for every connection."""
-        self._identity, self._members = identity, members
+        self._identity = identity
+        self._members = members
         self._change = threading.Condition()
         self._wires: set[Wire] = set()
         self._waiting: list[_Guest] = []
         self._stopped = threading.Event()
         self._accepting: threading.Thread | None = None
+        self._address = ("", 0)
         self._alarm: socket.socket | None = None
         """A byte sent here wakes the thread that accepts connections."""
 
-    def start(self, port: int = 0, host: str = "127.0.0.1") -> int:
-        """Listen in background threads, and return the port. Only members get past the handshake."""
+    def start(self, port: int = 0, host: str = "127.0.0.1", *, shortcut: bool = False) -> int:
+        """Listen in background threads, and return the port. Only members get past the handshake.
+
+        With `shortcut`, sites that run in this process skip the socket, as suits a simulation.
+        """
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             listener = socket.create_server((host, port), family=family)
@@ -76,12 +86,16 @@ class Dealer:
         self._stopped.clear()
         self._alarm, bell = socket.socketpair()
         self._accepting = threading.Thread(target=self._accept, args=(listener, bell), daemon=True)
+        self._address = (host, int(listener.getsockname()[1]))
+        if shortcut:
+            SHORTCUTS[self._address] = lambda wire: self._admit(partial(MemoryWire, wire))
         self._accepting.start()
-        return int(listener.getsockname()[1])
+        return self._address[1]
 
     def stop(self) -> None:
         """Stop listening, and end every session."""
         self._stopped.set()
+        SHORTCUTS.pop(self._address, None)
         if self._accepting and self._alarm:
             with self._alarm, contextlib.suppress(OSError):
                 self._alarm.send(b"!")
@@ -103,13 +117,17 @@ class Dealer:
                     log.warning("The dealer cannot accept a connection: %s", error)
                     self._stopped.wait(0.1)
                     continue
-                with self._change, contextlib.suppress(OSError):
-                    if len(self._wires) >= MAX_CONNECTIONS:
-                        connection.close()
-                        continue
-                    wire = Wire(connection, patience=SILENCE_SECONDS, max_unread=MAX_UNREAD_OF_STRANGER)
-                    self._wires.add(wire)
-                    threading.Thread(target=self._attend, args=(wire,), daemon=True).start()
+                if len(self._wires) >= MAX_CONNECTIONS:
+                    connection.close()
+                    continue
+                with contextlib.suppress(OSError):
+                    self._admit(partial(SocketWire, connection))
+
+    def _admit(self, make_wire: Callable[..., Wire]) -> None:
+        wire = make_wire(patience=SILENCE_SECONDS, max_unread=MAX_UNREAD_OF_STRANGER)
+        with self._change:
+            self._wires.add(wire)
+        threading.Thread(target=self._attend, args=(wire,), daemon=True).start()
 
     def _attend(self, wire: Wire) -> None:
         try:
@@ -130,7 +148,8 @@ class Dealer:
             turn_away(wire, DEALER, SITE)
             return None
         key = agree(wire, self._identity, DEALER, {SITE: public_key}, hello)
-        to_site, from_site = Channel(wire, key, (DEALER, SITE)), Channel(wire, key, (SITE, DEALER))
+        to_site = Channel(wire, key, (DEALER, SITE))
+        from_site = Channel(wire, key, (SITE, DEALER))
         purpose = from_site.receive(Purpose, GREETING_SECONDS)
         wire.max_unread = MAX_UNREAD
         return _Guest(hello, public_key, purpose, wire, to_site, from_site)
@@ -139,12 +158,14 @@ class Dealer:
         with self._change:
             self._waiting.append(guest)
             self._change.notify_all()
-        guest.wire.closed.wait()  # The wire closes by itself after a long silence.
+        guest.wire.closed.wait()  # A site hangs up after OFFER_SECONDS, and a socket after a long silence.
         with self._change, contextlib.suppress(ValueError):
             self._waiting.remove(guest)
 
     def _host(self, asker: _Guest) -> None:
-        wants, members = asker.purpose.wants, self._members()
+        """Find a waiting site of each hospital that the asker wants, and run their session."""
+        wants = asker.purpose.wants
+        members = self._members()
 
         def fits(guest: _Guest, wanted: Wanted) -> bool:
             return (
@@ -171,7 +192,8 @@ def _run_session(guests: Sequence[_Guest]) -> None:
     wires = [guest.wire for guest in guests]
     try:
         for position, wire in enumerate(wires):
-            wire.relay, wire.on_close = partial(_relay, wires, position), partial(_close, wires)
+            wire.relay = partial(_relay, wires, position)
+            wire.on_close = partial(_close, wires)
         roster = Roster(
             study_id=guests[ASKER].hello.study_id,
             sites=tuple(guest.hello.site for guest in guests),

@@ -1,6 +1,5 @@
 """How a site reaches the dealer, and through it the other parties. Sites only ever connect outward."""
 
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from fedward_core.identity import Identity
 from fedward_core.mpc.handshake import agree, turn_away
 from fedward_core.mpc.messages import ASKER, Hello, Purpose, Seat
 from fedward_core.mpc.party import Party
-from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, SITE, Channel, LostError, Wire
+from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, SITE, Channel, LostError, connect
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,7 @@ class Connection:
     def __init__(self, link: Link, purpose: Purpose, *, patience: float) -> None:
         self._link = link
         hello = Hello(study_id=link.study_id, site=link.name)
-        try:
-            self.wire = Wire(socket.create_connection(link.address, GREETING_SECONDS), patience=patience)
-        except OSError:
-            raise LostError(silent=DEALER) from None
+        self.wire = connect(link.address, patience=patience)
         try:
             self.wire.send((SITE, DEALER), hello.model_dump_json().encode())
             key = agree(self.wire, link.identity, SITE, {DEALER: link.dealer_key}, hello)
@@ -53,7 +49,8 @@ class Connection:
 
     def take(self, seat: Seat) -> Party:
         """Agree on a key with the other parties, which the dealer does not get."""
-        link, roster = self._link, seat.roster
+        link = self._link
+        roster = seat.roster
         peers = {position: site for position, site in enumerate(roster.sites) if position != seat.position}
         if strangers := [site for site in peers.values() if site not in link.members]:
             if seat.position != ASKER:
@@ -65,4 +62,5 @@ class Connection:
         return Party(self.wire, key, seat, self.from_dealer)
 
     def close(self) -> None:
+        """Hang up, which ends the session for every party."""
         self.wire.close()

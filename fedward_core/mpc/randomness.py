@@ -4,31 +4,40 @@ Each party expands a seed from the dealer, who expands all of them in the same o
 no traffic, and a sharing of a value that the dealer chose costs one share, which goes to the asker.
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from numpy.typing import DTypeLike
 
 from fedward_core.mpc.messages import ASKER
-from fedward_core.mpc.wire import Channel
+from fedward_core.mpc.wire import TAG_BYTES, Channel
 
-_ZEROS = memoryview(bytes(2**16))
+_ZEROS = memoryview(bytes(2**18))
 
 
 class Stream:
-    """AES-256 in counter mode. It only moves forward, so no mask comes twice."""
+    """Random words from a seed. It only moves forward, so no mask comes twice.
+
+    The words are AES-256 in counter mode. They come from GCM, with its tag dropped, because OpenSSL runs that
+    almost three times as fast as its plain counter mode.
+    """
 
     def __init__(self, seed: bytes) -> None:
-        self._cipher = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
+        self._cipher = AESGCM(seed)
+        self._nonces = itertools.count()
 
     def draw(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint32) -> np.ndarray:
-        array = np.empty(shape, dtype)
-        content = array.ravel().view(np.uint8).data
-        for start in range(0, len(content), len(_ZEROS)):
-            place = content[start : start + len(_ZEROS)]
-            self._cipher.update_into(_ZEROS[: len(place)], place)
-        return array
+        """The next words."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        content = np.empty(size + TAG_BYTES, np.uint8)
+        for start in range(0, size, len(_ZEROS)):
+            zeros = _ZEROS[: size - start]
+            place = content.data[start : start + len(zeros) + TAG_BYTES]
+            self._cipher.encrypt_into(next(self._nonces).to_bytes(12), zeros, None, place)
+        return content[:size].view(dtype).reshape(shape)
 
 
 class Supply:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,14 +17,17 @@ from fedward_core.mpc.wire import DEALER, EVERYONE, GREETING_SECONDS, SILENCE_SE
 MAX_SESSIONS = 32
 OFFER_SECONDS = 60.0
 """An unused connection is replaced this often, so one that died silently is not kept."""
-POLL_SECONDS = 0.1
+MIN_PAUSE_SECONDS = 0.1
 MAX_PAUSE_SECONDS = 2.0
+"""Between attempts to reach the dealer."""
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Request:
+    """A query, as the owner sees it before deciding whether to answer."""
+
     asker: str
     """The site that asks. It has proved its key."""
     hospital: str
@@ -42,37 +44,39 @@ def serve(link: Link, *, serves: str, admit: Admit, stop: threading.Event) -> No
     `admit` is called before each query is answered. Of an error that it raises, the asker gets only the code.
     """
     sessions: dict[threading.Thread, Connection] = {}
-    pause, complaint = 0.0, ""
+    offer: Connection | None = None
+    pause = 0.0
+    complaint = ""
+
+    def withdraw_offer_on_stop() -> None:
+        stop.wait()
+        if offer:
+            offer.close()
+
+    threading.Thread(target=withdraw_offer_on_stop, daemon=True).start()
     while not stop.wait(pause):
         sessions = {thread: connection for thread, connection in sessions.items() if thread.is_alive()}
-        pause = min(MAX_PAUSE_SECONDS, 1.5 * pause + POLL_SECONDS)
+        pause = min(MAX_PAUSE_SECONDS, 1.5 * pause + MIN_PAUSE_SECONDS)
         if len(sessions) >= MAX_SESSIONS:
             continue
         try:
-            connection = Connection(link, Purpose(serves=serves), patience=SILENCE_SECONDS)
+            offer = Connection(link, Purpose(serves=serves), patience=SILENCE_SECONDS)
         except FedwardError as error:
             if not isinstance(error, LostError) and complaint != (complaint := str(error)):
                 log.warning("%s cannot serve encrypted inference: %s", link.name, error)
             continue
-        if not _await_dealer(connection, stop):
-            connection.close()
-            pause = POLL_SECONDS
+        if stop.is_set() or not offer.wire.ready((DEALER, SITE), OFFER_SECONDS) or offer.wire.closed.is_set():
+            offer.close()
+            pause = MIN_PAUSE_SECONDS
             continue
-        thread = threading.Thread(target=_attend, args=(connection, serves, admit), daemon=True)
-        sessions[thread], pause = connection, 0.0
+        thread = threading.Thread(target=_attend, args=(offer, serves, admit), daemon=True)
+        sessions[thread] = offer
         thread.start()
+        pause = 0.0
     for connection in sessions.values():
         connection.close()
     for thread in sessions:
         thread.join(GREETING_SECONDS)
-
-
-def _await_dealer(connection: Connection, stop: threading.Event) -> bool:
-    until = time.monotonic() + OFFER_SECONDS
-    while not stop.is_set() and time.monotonic() < until:
-        if connection.wire.ready((DEALER, SITE), POLL_SECONDS):
-            return not connection.wire.closed.is_set()
-    return False
 
 
 def _attend(connection: Connection, hospital: str, admit: Admit) -> None:
@@ -93,7 +97,7 @@ def _attend(connection: Connection, hospital: str, admit: Admit) -> None:
 
 
 def _answer(connection: Connection, party: Party, asker: str, hospital: str, admit: Admit) -> None:
-    shares, model_id = None, None
+    shares = model_id = None
     while True:
         query = party.told_by[ASKER].receive(Query)
         # The weights' mask lasts as long as the session, so the weights must too.
@@ -109,7 +113,8 @@ def _answer(connection: Connection, party: Party, asker: str, hospital: str, adm
         party.to[EVERYONE].send(Verdict(images=query.images))
         if shares is None:
             connection.to_dealer.send(program.structure)
-            shares, model_id = Shares(party, program), query.model_id
+            shares = Shares(party, program)
+            model_id = query.model_id
         for images in shares.structure.batch_sizes(query.images):
             connection.to_dealer.send(Order(images=images))
             shares.run(images)

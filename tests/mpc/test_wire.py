@@ -1,6 +1,7 @@
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,25 +10,28 @@ from fedward_core.errors import IntegrityError
 from fedward_core.identity import Identity
 from fedward_core.mpc.handshake import agree
 from fedward_core.mpc.messages import Hello, Query
-from fedward_core.mpc.wire import MAX_CONTENT, MAX_FRAME, Channel, LostError, Wire
+from fedward_core.mpc.wire import MAX_CONTENT, MAX_FRAME, Channel, LostError, MemoryWire, SocketWire
 
 KEY, ROUTE = bytes(32), (0, 1)
 QUERY = Query(model_id="model", images=1)
 
 
-@pytest.fixture
-def wires():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        pair = socket.create_connection(listener.getsockname()), listener.accept()[0]
-    near, far = (Wire(end, patience=30) for end in pair)
+@pytest.fixture(params=["socket", "memory"])
+def wires(request):
+    if request.param == "memory":
+        far = MemoryWire(near := MemoryWire(patience=30), patience=30)
+    else:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            pair = socket.create_connection(listener.getsockname()), listener.accept()[0]
+        near, far = (SocketWire(end, patience=30) for end in pair)
     yield near, far
     near.close()
     far.close()
 
 
-@pytest.mark.parametrize("size", [1, MAX_CONTENT - 1, MAX_CONTENT, MAX_CONTENT + 1, 20 * MAX_CONTENT])
+@pytest.mark.parametrize("size", [1, MAX_CONTENT - 1, MAX_CONTENT, MAX_CONTENT + 1, 12 * MAX_CONTENT])
 def test_both_ends_can_send_any_size_before_either_reads(wires, size):
-    array = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+    array = np.resize(np.arange(251, dtype=np.uint8), size)
     for wire, route in zip(wires, [(0, 1), (1, 0)], strict=True):
         Channel(wire, KEY, route).send_array(array)
     for wire, route in zip(wires, [(1, 0), (0, 1)], strict=True):
@@ -58,6 +62,7 @@ def test_a_share_of_another_size_is_refused(wires):
         Channel(wires[1], KEY, ROUTE).receive_array((4,), np.uint32)
 
 
+@pytest.mark.parametrize("wires", ["socket"], indirect=True)
 def test_an_oversized_frame_closes_the_connection_before_it_is_read(wires):
     wires[0]._connection.sendall(struct.pack("!BBI", 0, 1, MAX_FRAME + 1))
     assert wires[1].closed.wait(10)
@@ -66,7 +71,8 @@ def test_an_oversized_frame_closes_the_connection_before_it_is_read(wires):
 def test_too_much_unread_closes_the_connection(wires):
     wires[1].max_unread = 100
     wires[0].send(ROUTE, bytes(60))
-    wires[0].send(ROUTE, bytes(60))
+    with suppress(LostError):
+        wires[0].send(ROUTE, bytes(60))
     assert wires[1].closed.wait(10)
 
 

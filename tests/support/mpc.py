@@ -22,13 +22,13 @@ SITES = ("asker", "north-1", "north-2", "south-1", "east-1", "west-1")
 class Consortium:
     """A running dealer and the sites above. Site `north-1` belongs to the hospital `north`."""
 
-    def __init__(self):
+    def __init__(self, shortcut=False):
         self.identities = {name: Identity.generate() for name in SITES}
         self.plan = {name: identity.public_key for name, identity in self.identities.items()}
         self.known_to_dealer = dict(self.plan)
         self.dealer_identity = Identity.generate()
         self.dealer = Dealer(self.dealer_identity, lambda: self.known_to_dealer)
-        self.port = self.dealer.start()
+        self.port = self.dealer.start(shortcut=shortcut)
         self._serving = {}
 
     def link(self, site):
