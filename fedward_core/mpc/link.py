@@ -8,7 +8,7 @@ from fedward_core.identity import Identity
 from fedward_core.mpc.handshake import agree, turn_away
 from fedward_core.mpc.messages import ASKER, Hello, Purpose, Seat
 from fedward_core.mpc.party import Party
-from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, SITE, Channel, LostError, connect
+from fedward_core.mpc.wire import DEALER, SITE, Channel, LostError, connect
 
 
 @dataclass(frozen=True)
