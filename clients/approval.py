@@ -1,74 +1,119 @@
 """Approving a plan: the only way in which a study gets a place in a site's home."""
 
-import math
+from dataclasses import dataclass
 
-from clients.budget import Budget
+from clients.budget.accounts import Account
+from clients.budget.totals import Totals
 from clients.home import Home
+from clients.standing import refuse_withdrawn
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.encoding import SIZE_MARGIN
-from fedward_core.errors import BudgetError, DataError, PolicyError
+from fedward_core.errors import DataError, PolicyError
 from fedward_core.plan import Member, Plan
+from fedward_core.unit import is_narrower
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a site found when it checked a plan that it can honour."""
+
+    member: Member
+    """The site's entry in the plan."""
+    catalogue: Catalogue
+    """The images that the study would use."""
+    totals: Totals
+    """The budget with the study's reservation."""
 
 
 def check(home: Home, plan: Plan, catalogue: Catalogue) -> Member:
     """Refuse a plan that this site cannot honour; return the site's entry in it."""
-    settings, identity = home.settings, home.identity
-    member = plan.member(settings.name)
-    if (member.address, member.public_key, member.hospital) != (
-        identity.address,
-        identity.public_key,
-        settings.hospital,
-    ):
+    return review_plan(home, plan, catalogue).member
+
+
+def review_plan(home: Home, plan: Plan, catalogue: Catalogue) -> Review:
+    """Refuse a plan that this site cannot honour. Nothing is reserved."""
+    member = _own_entry(home, plan)
+    if home.files_of(plan.study_id).exists():
+        _check_amendment(home, plan)
+    elif plan.contract == 1 and member.trains:
+        raise PolicyError(
+            "Release 0.1 issued this plan, so it lacks today's protections. "
+            "Ask the coordinator to upgrade fedward and to issue it again."
+        )
+    home.settings.policy.check(plan, member, unit=catalogue.unit if catalogue else None)
+    if plan.rehearsal:
+        if not catalogue.generated:
+            raise PolicyError("A rehearsal is not charged, so it may use only generated images.")
+    else:
+        _check_unit(member, catalogue)
+    _check_sizes(plan, member, catalogue)
+    totals = home.totals() if plan.rehearsal else _reserve(home, plan, member, catalogue, dry_run=True)
+    return Review(member, catalogue, totals)
+
+
+def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
+    """Reserve the study's budget and keep its plan.
+
+    The first approval also freezes the list of images, so that no patient changes split during the study.
+    """
+    review = review_plan(home, plan, catalogue)
+    files = home.files_of(plan.study_id)
+    if not files.exists():
+        review.catalogue.save(files.catalogue_file)
+        if plan.rehearsal:
+            home.budget_for(plan).path.unlink(missing_ok=True)
+            home.budget_for(plan).create()
+    _reserve(home, plan, review.member, review.catalogue)
+    plan.save(files.plan_file)
+    home.log("approved", study=plan.study_id, plan=plan.digest)
+
+
+def _own_entry(home: Home, plan: Plan) -> Member:
+    member, own = plan.member(home.settings.name), home.card(0)
+    if (member.address, member.public_key, member.hospital) != (own.address, own.public_key, own.hospital):
         raise PolicyError(
             f'The plan gives "{member.name}" other keys or another hospital than this site\'s. '
             "Do not approve it: send the site's card again, and compare fingerprints."
         )
-    settings.policy.check(plan, member)
-    if plan.rehearsal and not catalogue.generated:
-        raise PolicyError("A rehearsal is not charged, so it may use only generated images.")
+    return member
+
+
+def _check_amendment(home: Home, plan: Plan) -> None:
+    refuse_withdrawn(home, plan)
+    earlier = home.approved_plan(plan.study_id).added
+    if plan.added[: len(earlier)] != earlier:
+        raise PolicyError(
+            "This amendment drops or changes members that the site approved. Do not approve it."
+        )
+
+
+def _check_unit(member: Member, catalogue: Catalogue) -> None:
+    """The plan's unit is the narrowest that its members declare, and every report quotes it."""
+    if catalogue and member.unit and is_narrower(catalogue.unit, member.unit):
+        raise DataError(
+            f"The plan says that ε protects a {member.unit} here, but the site's data names only each "
+            f"{catalogue.unit}. Name the {member.unit}s in the data, or send a new card and ask for a new plan."
+        )
+
+
+def _check_sizes(plan: Plan, member: Member, catalogue: Catalogue) -> None:
     padded = plan.settings.kind == "ensemble" and plan.settings.privacy.enabled and not plan.rehearsal
     if padded and catalogue.held_out > member.held_out:
         raise DataError(
             f"The site has {catalogue.held_out} validation or test images but declared {member.held_out}, so "
-            "its encrypted queries would tell the exact number. Send a new card."
+            "its encrypted queries would tell the exact number. Send a new card with a larger --held-out."
         )
-    if not member.trains:
-        return member
-    if not 0 < (held := len(catalogue.split("train"))) <= SIZE_MARGIN * member.size:
+    held = len(catalogue.split("train"))
+    if member.trains and not 0 < held <= SIZE_MARGIN * member.size:
         raise DataError(
             f"The site has {held} training images but declared {member.size}. Check data.path in site.yaml, "
             f"or send a new card: a site may hold up to {SIZE_MARGIN} times what it declares."
         )
-    limit = settings.policy.max_epsilon_total
-    if limit is not None and not plan.rehearsal and (total := total_after(home, plan)) > limit:
-        raise BudgetError(
-            f"The study would bring this site to ε = {total:.3g} over all studies, past "
-            f"policy.max_epsilon_total = {limit:g}. Ask for a plan with a smaller ε."
-        )
-    return member
 
 
-def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
-    """The first approval freezes the list of images, so no patient changes split during the study."""
-    check(home, plan, catalogue)
-    folder = home.study_folder(plan.study_id)
-    if (folder / "plan.json").exists():
-        earlier = home.approved_plan(plan.study_id).added
-        if plan.added[: len(earlier)] != earlier:
-            raise PolicyError(
-                "This amendment drops or changes members that the site approved. Do not approve it."
-            )
-    else:
-        catalogue.save(folder / "catalogue.json")
-        if plan.rehearsal:
-            (folder / "budget.sqlite").unlink(missing_ok=True)
-            Budget(folder / "budget.sqlite").create()
-    plan.save(folder / "plan.json")
-    home.log("approved", study=plan.study_id, plan=plan.digest)
-
-
-def total_after(home: Home, plan: Plan) -> float:
-    """The site's ε over all studies once this one has spent all that it may."""
-    privacy = plan.settings.privacy
-    others = (epsilon for study, (epsilon, _) in home.budget.spent().items() if study != plan.study_id)
-    return math.fsum(others) + (privacy.epsilon if privacy.enabled else math.inf)
+def _reserve(
+    home: Home, plan: Plan, member: Member, catalogue: Catalogue, *, dry_run: bool = False
+) -> Totals:
+    policy, account = home.settings.policy, Account.for_plan(plan, member, catalogue.unit)
+    limit = None if plan.rehearsal else policy.max_epsilon_total
+    return home.budget_for(plan).reserve(account, limit=limit, delta=policy.max_delta, dry_run=dry_run)

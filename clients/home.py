@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
@@ -13,16 +13,23 @@ from platformdirs import user_cache_path
 from pydantic import Field
 
 from clients.budget import Budget
+from clients.budget.accounts import Account
+from clients.budget.totals import Totals
 from clients.policy import Policy
 from fedward_core import loopback
+from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import PolicyError, StudyError
-from fedward_core.files import append_line, write_atomically
+from fedward_core.files import append_line, whole_lines, write_atomically
+from fedward_core.folders import StudyFolder
 from fedward_core.identity import Identity
-from fedward_core.plan import Member, Name, Plan
+from fedward_core.plan import Member, Name, Party, Plan
 from fedward_core.schema import Schema
 from fedward_core.settings import MAX_SITES, DataSettings
 from fedward_core.store import digest_of
 from fedward_core.unit import Unit
+
+_BUDGET = "budget.sqlite"
+_CONFIRMED = "confirmed.json"
 
 
 class SiteSettings(Schema):
@@ -52,8 +59,16 @@ class Services(Schema):
         return loopback.own_user_listens(urlsplit(self.rpc).port or 0)
 
 
+class _Confirmed(Schema):
+    format: Literal[1] = 1
+    keys: dict[str, str | None]
+    """The hospital that each confirmed address and public key belong to. Empty for a party that is no site."""
+
+
 @dataclass(frozen=True)
 class Home:
+    """The folder that a site's administrator made with `fedward site init`."""
+
     folder: Path
 
     @classmethod
@@ -65,8 +80,8 @@ class Home:
         folder.chmod(0o700)
         home = cls(folder.resolve())
         Identity.generate().save(folder / "identity.json")
-        home.budget.create()
         home.save_settings(settings)
+        home.budget.create()
         return home
 
     def save_settings(self, settings: SiteSettings) -> None:
@@ -110,7 +125,43 @@ class Home:
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.folder / "budget.sqlite")
+        """What the site has spent and reserved, over all its real studies."""
+        return Budget(self.folder / _BUDGET, not self.settings.simulated, self._approved_accounts)
+
+    def budget_for(self, plan: Plan) -> Budget:
+        """The budget that pays for a study. A rehearsal goes through the same accounting, in one of its own."""
+        if not plan.rehearsal:
+            return self.budget
+        return Budget(self.study_folder(plan.study_id) / _BUDGET, approved=lambda: [self._account_of(plan)])
+
+    def is_rehearsal(self, study: str) -> bool:
+        """Whether an approved study is a rehearsal, without reading its plan."""
+        return (self.study_folder(study) / _BUDGET).exists()
+
+    def totals(self) -> Totals:
+        """The budget at a glance, under today's policy."""
+        policy = self.settings.policy
+        return self.budget.totals(limit=policy.max_epsilon_total, delta=policy.max_delta)
+
+    def confirm(self, party: Party) -> None:
+        """Record that the operator compared this party's fingerprint with its owner, outside the coordinator."""
+        hospital = party.hospital if isinstance(party, Member) else None
+        confirmed = _Confirmed(keys=self._confirmed() | {_keys_of(party): hospital})
+        write_atomically(self.folder / _CONFIRMED, confirmed.model_dump_json(indent=2))
+        self.log("confirmed", address=party.address, hospital=hospital)
+
+    def is_confirmed(self, party: Party) -> bool:
+        """Whether these keys were confirmed, and for the hospital that they now claim."""
+        return self._vouches(self._confirmed(), party)
+
+    def unconfirmed(self, plan: Plan) -> frozenset[str]:
+        """The hospitals with a training site whose keys are not confirmed. The coordinator may have invented them."""
+        settings = self.settings
+        if settings.simulated:
+            return frozenset()
+        confirmed = self._confirmed()
+        others = (member for member in plan.members if member.trains and member.name != settings.name)
+        return frozenset(member.hospital for member in others if not self._vouches(confirmed, member))
 
     @property
     def weights(self) -> Path:
@@ -138,19 +189,51 @@ class Home:
     def study_folder(self, study: str) -> Path:
         return self.folder / "studies" / bytes.fromhex(study).hex()
 
+    def files_of(self, study: str) -> StudyFolder:
+        """The names of what the site keeps about one study."""
+        return StudyFolder(self.study_folder(study))
+
     def studies(self) -> list[str]:
         """The approved studies' ids, oldest approval first."""
         plans = sorted(self.folder.glob("studies/*/plan.json"), key=lambda path: path.stat().st_mtime)
         return [path.parent.name for path in plans]
 
     def approved_plan(self, study: str) -> Plan:
+        """The plan, or its latest amendment, that the site approved for this study."""
         if study not in self.studies():
             raise PolicyError(f"Study {study!r:.18} is not approved here. See `fedward site approve`.")
-        return Plan.load(self.study_folder(study) / "plan.json")
+        return self.files_of(study).plan()
 
     def log(self, event: str, **details: object) -> None:
         """`log.jsonl` stays at the site: it may name files and patients."""
         append_line(self.folder / "log.jsonl", json.dumps({"time": time.time(), "event": event, **details}))
+
+    def _confirmed(self) -> dict[str, str | None]:
+        path = self.folder / _CONFIRMED
+        return _Confirmed.model_validate_json(path.read_bytes()).keys if path.exists() else {}
+
+    @staticmethod
+    def _vouches(confirmed: dict[str, str | None], party: Party) -> bool:
+        if _keys_of(party) not in confirmed:
+            return False
+        return not isinstance(party, Member) or confirmed[_keys_of(party)] in (None, party.hospital)
+
+    def _approved_accounts(self) -> list[Account]:
+        """What release 0.1 approved here, which its budget did not record. It logged withdrawals."""
+        log = map(json.loads, whole_lines(self.folder / "log.jsonl"))
+        left = {line["study"] for line in log if line["event"] == "withdrew"}
+        accounts = [
+            self._account_of(plan) for plan in map(self.approved_plan, self.studies()) if not plan.rehearsal
+        ]
+        return [replace(each, standing="withdrawn") if each.study in left else each for each in accounts]
+
+    def _account_of(self, plan: Plan) -> Account:
+        unit = Catalogue.load(self.files_of(plan.study_id).catalogue_file).unit
+        return Account.for_plan(plan, plan.member(self.settings.name), unit)
+
+
+def _keys_of(party: Party) -> str:
+    return f"{party.address} {party.public_key}"
 
 
 @lru_cache(maxsize=MAX_SITES)

@@ -6,6 +6,7 @@ from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from clients.site import home_for, site_for
+from clients.standing import require_in_force
 from fedward_core.errors import FedwardError, LedgerError
 from fedward_core.messages import Instruction, Join, Reply, Train, answer, blob_in, instruction_in, reply_in
 from fedward_core.store import digest_of
@@ -33,7 +34,7 @@ def keep_errors_home(message: Message, context: Context, call_next: ClientAppCal
 def require_approval(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Refuse a plan that the site has not approved, or that its policy no longer allows."""
     site = site_for(message, context)
-    site.home.settings.policy.check(site.plan, site.member)
+    require_in_force(site.home, site.plan, site.member)
     return call_next(message, context)
 
 

@@ -1,6 +1,6 @@
 """A site's standing policy: what it refuses, whatever a plan or a message says."""
 
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -9,17 +9,24 @@ from fedward_core.errors import PolicyError
 from fedward_core.plan import Member, Plan
 from fedward_core.schema import Schema
 from fedward_core.settings import Count, Delta, Positive
+from fedward_core.unit import Unit, is_narrower
 
 
 class Policy(Schema):
+    """The `policy` section of `site.yaml`."""
+
     require_privacy: bool = True
     """Refuse studies without patient privacy."""
     max_epsilon_per_study: Positive = 8
     """The largest ε of one study."""
     max_epsilon_total: Positive | None = 24
-    """The largest sum of ε over all studies, ever. Empty means no limit."""
+    """The largest ε of all studies together, ever. Empty means no limit."""
     max_delta: Delta = 1e-5
-    """The largest δ of one study."""
+    """The largest δ of one study, and the δ that goes with `max_epsilon_total`."""
+    narrowest_unit: Unit = "patient"
+    """The least that ε may protect. Choose `lesion`, `case` or `image` only if the data cannot name patients."""
+    allow_coordinator_noise: bool = False
+    """Accept studies in which the site sends sums without noise, and trusts the coordinator to add it."""
     require_encryption: bool = True
     """Refuse studies whose coordinator would see updates."""
     min_hospitals: Count = 3
@@ -27,9 +34,26 @@ class Policy(Schema):
     allowed_hosts: Annotated[tuple[str, ...], Field(max_length=100)] = ()
     """Hosts besides the coordinator that a plan may make this site contact, for weights or a chain."""
 
-    def check(self, plan: Plan, member: Member) -> None:
-        """Raise one error that names every rule that the plan breaks."""
-        privacy, faults = plan.settings.privacy, []
+    @classmethod
+    def allowing(cls, plan: Plan, member: Member) -> Self:
+        """Just what the plan asks of `member`. The operator of a simulation speaks for every site."""
+        privacy = plan.settings.privacy
+        return cls(
+            require_privacy=privacy.enabled,
+            max_epsilon_per_study=privacy.epsilon,
+            max_epsilon_total=privacy.epsilon if privacy.enabled else None,
+            max_delta=privacy.delta,
+            narrowest_unit=member.unit or "image",
+            allow_coordinator_noise=plan.settings.coordinator_adds_noise,
+            require_encryption=plan.settings.encryption.enabled,
+            min_hospitals=plan.min_hospitals,
+            allowed_hosts=tuple(sorted(hosts_contacted(plan, member))),
+        )
+
+    def check(self, plan: Plan, member: Member, *, unit: Unit | None = None) -> None:
+        """Raise one error that names every rule that the plan breaks. `unit` is that of the site's own data."""
+        privacy = plan.settings.privacy
+        faults = self._trust_faults(plan, member, unit or member.unit)
         if self.require_privacy and not privacy.enabled:
             faults.append("patient privacy is off (policy.require_privacy)")
         if privacy.enabled and privacy.epsilon > self.max_epsilon_per_study:
@@ -51,6 +75,20 @@ class Policy(Schema):
                 f"The plan goes beyond this site's policy: {'; '.join(faults)}. "
                 "Ask for another plan, or change the policy in site.yaml."
             )
+
+    def _trust_faults(self, plan: Plan, member: Member, unit: Unit | None) -> list[str]:
+        """A study that release 0.1 issued runs here only if it was approved then, before these rules. It may finish."""
+        if plan.contract == 1 or plan.rehearsal or not (member.trains and plan.settings.privacy.enabled):
+            return []
+        faults = []
+        if unit and is_narrower(unit, self.narrowest_unit):
+            faults.append(
+                f"ε would protect one {unit}, not a whole {self.narrowest_unit} (name each image's patient in "
+                f"the data, or accept that with policy.narrowest_unit: {unit})"
+            )
+        if plan.settings.coordinator_adds_noise and not self.allow_coordinator_noise:
+            faults.append("the coordinator would add the noise (policy.allow_coordinator_noise)")
+        return faults
 
     def fewest_hospitals(self, plan: Plan) -> int:
         """One hospital's own sites have nothing to hide from each other."""

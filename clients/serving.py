@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from clients.global_model import FinishedModel
 from clients.site import Site
+from clients.standing import require_in_force
 from fedward_core.errors import FedwardError, PolicyError, UnreachableError
 from fedward_core.mpc.program import Program
 from fedward_core.mpc.session import Link, Request, serve
@@ -54,7 +55,7 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
 def admit(site: Site, request: Request) -> None:
     """Answer only a registered member, only for the ledger's model, and only within the query budget."""
     plan, ledger = site.plan, site.ledger
-    site.home.settings.policy.check(plan, site.member)
+    require_in_force(site.home, plan, site.member)
     for name in (request.asker, site.member.name):
         if ledger.standing(name) != "registered":
             raise PolicyError(f"{name} is not a registered member of the study.")

@@ -49,14 +49,13 @@ class Site:
 
     @property
     def budget(self) -> Budget:
-        """A rehearsal goes through the same accounting, in a budget of its own."""
-        return Budget(self.folder / "budget.sqlite") if self.plan.rehearsal else self.home.budget
+        return self.home.budget_for(self.plan)
 
     @property
     def epsilon(self) -> float | None:
         if not self.plan.settings.privacy.enabled:
             return None
-        return self.budget.spent().get(self.plan.study_id, (0.0, 0.0))[0]
+        return self.budget.charged_epsilon(self.plan.study_id)
 
     @property
     def has_joined(self) -> bool:

@@ -15,6 +15,7 @@ Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Delta = Annotated[float, Field(ge=1e-12, le=1e-2)]
 Epsilon = Annotated[float, Field(ge=0.05, le=200)]
+Statement = Annotated[str, Field(max_length=5000)]
 Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -174,7 +175,7 @@ class EnsembleSettings(Schema):
     parties: Literal["two", "all"] = "two"
     """Who holds shares in encrypted inference: the two owners, or every hospital."""
     query_budget: Count = 100_000
-    """How many images each serving site answers for each other site, tuning and testing included."""
+    """How many images each serving site answers for each other site. It limits work, and keeps no model secret."""
 
 
 class LedgerSettings(Schema):
@@ -201,6 +202,21 @@ class ReportSettings(Schema):
     """Also write the curves under `out/tensorboard`."""
 
 
+class AboutSettings(Schema):
+    """What the approval page tells a privacy officer. These are promises between people, which no code enforces."""
+
+    purpose: Statement = ""
+    """What the study is for."""
+    responsible: Statement = ""
+    """Who answers for the study, and how to reach them."""
+    data_source: Statement = ""
+    """Which images the sites are to use, and on what legal basis."""
+    retention: Statement = ""
+    """How long models and records are kept."""
+    permitted_use: Statement = ""
+    """What members may do with the model."""
+
+
 class StudySettings(Schema):
     """Everything that the hospitals agree on, apart from who they are."""
 
@@ -218,6 +234,7 @@ class StudySettings(Schema):
     """What a label is. `multiclass` is one class for each case."""
     start_from: dict[str, Hex32] = Field(default_factory=dict)
     """Final models of earlier studies to continue from, as `{group: model id}`. A joint group is `all`."""
+    about: AboutSettings = AboutSettings()
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     privacy: PrivacySettings = PrivacySettings()

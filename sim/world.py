@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clients import approval
 from clients.home import Home, SiteSettings
-from clients.policy import Policy, hosts_contacted
+from clients.policy import Policy
 from fedward_core.data.sources import read_catalogue
 from fedward_core.errors import StudyError
 from fedward_core.events import EventLog
@@ -71,7 +71,9 @@ def create(settings: SimulationSettings) -> Path:
         )
         check_plan(plan, homes[0].weights)
         for home, share in zip(homes, dealt.shares, strict=True):
-            home.save_settings(home.settings.model_copy(update={"policy": _policy_for(plan, share.site)}))
+            home.save_settings(
+                home.settings.model_copy(update={"policy": Policy.allowing(plan, plan.member(share.site))})
+            )
             approval.approve(home, plan, share.catalogue)
         plan.save(run / "plan.json")
         for note in dict.fromkeys((*catalogue.notes, *dealt.notes)):
@@ -99,17 +101,3 @@ def _new_folder(run: Path) -> Iterator[Path]:
 
 def _make_home(folder: Path, share: Share) -> Home:
     return Home.create(folder, SiteSettings(name=share.site, hospital=share.hospital, simulated=True))
-
-
-def _policy_for(plan: Plan, site: str) -> Policy:
-    """The operator of a simulation speaks for every site, so each allows just what the plan asks."""
-    privacy = plan.settings.privacy
-    return Policy(
-        require_privacy=privacy.enabled,
-        max_epsilon_per_study=privacy.epsilon,
-        max_epsilon_total=privacy.epsilon if privacy.enabled else None,
-        max_delta=privacy.delta,
-        require_encryption=plan.settings.encryption.enabled,
-        min_hospitals=plan.min_hospitals,
-        allowed_hosts=tuple(sorted(hosts_contacted(plan, plan.member(site)))),
-    )

@@ -7,7 +7,6 @@ from clients.home import Home
 from clients.results import Outcome
 from deployment.link.cards import fingerprint_of
 from deployment.link.lifetime import is_running
-from deployment.site.approval_page import spent_in_all
 from fedward_core.files import whole_lines
 from fedward_core.plan import Plan
 from fedward_core.terminal import print_table
@@ -38,12 +37,12 @@ def print_site(home: Home) -> None:
             epsilon,
         ]
 
-    spent, limit = home.budget.spent(), settings.policy.max_epsilon_total
+    spent = home.budget.spent()
     rows = [
         ("Site", f"{settings.name}, {settings.hospital}"),
         ("Fingerprint", fingerprint_of(home.card(0))),
         ("State", f"running. {last('connected', 'disconnected')}" if running else "stopped"),
-        ("Budget", f"ε = {spent_in_all(home):.3g} spent" + ("" if limit is None else f" of {limit:g}")),
+        ("Budget", home.totals().in_words()),
         ("Last refusal", last("refused")),
     ]
     print_table(["", ""], rows)

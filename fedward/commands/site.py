@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fedward.commands import Commands, command, family
 from fedward_core.errors import LedgerError, PolicyError, StudyError
 from fedward_core.text import printable
+from fedward_core.unit import UNITS
 
 if TYPE_CHECKING:
     from clients.home import Home
@@ -26,6 +27,12 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--name", required=True, help="the site's, unique in the consortium")
     parser.add_argument("--hospital", help="by default the site's name")
     parser.add_argument("--data", metavar="PATH", help="a table, a folder of class folders, or an .npz")
+    parser.add_argument(
+        "--accept-unit",
+        choices=UNITS,
+        default="patient",
+        help="let ε protect less than a patient, where the data cannot name patients",
+    )
     add(join).add_argument("consortium", type=Path, metavar="CONSORTIUM.json")
 
     parser = add(card)
@@ -43,6 +50,7 @@ def add_commands(commands: Commands) -> None:
     parser = add(approve)
     parser.add_argument("plan", type=Path, metavar="PLAN.json")
     parser.add_argument("fingerprint", metavar="FINGERPRINT", help="the plan's, from the signed page")
+    parser.add_argument("--approver", metavar="NAME", help="who signed, and their role; by default this user")
 
     for run in (check, start, status):
         add(run)
@@ -65,6 +73,7 @@ def init(arguments: Namespace) -> None:
         "name": arguments.name,
         "hospital": arguments.hospital or arguments.name,
         "data": {"path": arguments.data and absolute(arguments.data)},
+        "policy": {"narrowest_unit": arguments.accept_unit},
     }
     home = create_home(arguments.home, SiteSettings.parse(values, source="The site"))
     print(f"Read the site's policy in {home.folder / 'site.yaml'}.")
@@ -120,19 +129,21 @@ def review(arguments: Namespace) -> None:
 
 def approve(arguments: Namespace) -> None:
     """Approve the plan that was reviewed. The site takes part in no other."""
-    from clients import approval
+    import getpass
+
     from deployment.link.cards import spelled
-    from deployment.site.preflight import check_plan_here
-    from deployment.site.setup import catalogue_for, read_plan
+    from deployment.site.setup import read_plan
+    from deployment.site.signing import sign
 
     plan = read_plan(home := _home(arguments), arguments.plan)
     if arguments.fingerprint.lower() != spelled(plan.digest):
         raise PolicyError(
             f"{arguments.plan} is not the plan with that fingerprint. See `fedward site review`."
         )
-    check_plan_here(home, plan, catalogue := catalogue_for(home, plan))
-    approval.approve(home, plan, catalogue)
-    print(printable(f'Approved "{plan.settings.name}", study {plan.study_id[:12]}.'))
+    page = sign(home, plan, arguments.approver or f"the user {getpass.getuser()}")
+    print(
+        printable(f'Approved "{plan.settings.name}", study {plan.study_id[:12]}. Its page is kept as {page}.')
+    )
 
 
 def check(arguments: Namespace) -> int:

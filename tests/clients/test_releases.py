@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from clients import contributions, releases
+from clients.budget.accounts import Account
 from clients.local_data import start_of
 from clients.site import Site
 from fedward_core.dp import randomness
@@ -41,6 +42,7 @@ def twin(site, records):
     """The same site with other images and an unspent budget."""
     site.home.budget.path.unlink()
     site.home.budget.create()
+    site.home.budget.reserve(Account.for_plan(site.plan, site.member, "patient"), limit=None)
     other = Site(site.home, site.plan)
     other.catalogue = replace(site.catalogue, records=tuple(records))
     return other

@@ -127,7 +127,10 @@ class Consortium(ExitStack):
             self.start(site)
 
     def add(self, site, hospital=None, **policy):
-        self.fedward(site, f"site init home --name {site} --hospital {hospital or site} --data images")
+        self.fedward(
+            site,
+            f"site init home --name {site} --hospital {hospital or site} --data images --accept-unit image",
+        )
         self.allow(site, **policy)
         self.enrol(site)
 
