@@ -86,11 +86,7 @@ def close(site: Site, instruction: Close, last: bytes | None) -> Reply:
 
 
 def count(site: Site, _: Count) -> Reply:
-    images = site.catalogue.split("val").images
-    counts = releases.tuning_counts(
-        site,
-        lambda: prediction.ask_all(site, prediction.model_ids(site), images, pad_to=site.member.held_out),
-    )
+    counts = releases.tuning_counts(site, lambda: scoring.validation_answers(site))
     site.ledger.post_counts(counts, site.epsilon)
     return _reply(site)
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from clients.global_model import FinishedModel
 from clients.local_data import model_of
+from clients.own_models import classifier_of
 from clients.results import Outcome
 from clients.serving import link_of
 from clients.site import Site
-from fedward_core.errors import LedgerError, StudyError
+from fedward_core.errors import LedgerError
 from fedward_core.mpc.session import infer
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
@@ -29,7 +30,7 @@ def model_ids(site: Site) -> dict[str, str]:
     return ids
 
 
-def settle(site: Site) -> Outcome:
+def record_outcome(site: Site) -> Outcome:
     """Note what the ledger shows to be final, so that a joint model can be used without it."""
     models = model_ids(site)
     weights: tuple[float, ...] = (1.0,)
@@ -43,15 +44,6 @@ def settle(site: Site) -> Outcome:
     return outcome
 
 
-def predict(site: Site, images: Sequence[str], *, balanced: bool = False) -> np.ndarray:
-    outcome = Outcome.load(site.folder)
-    if outcome is None:
-        raise StudyError(f"The study did not finish at {site.member.name}, so it has no final model to use.")
-    each = ask_all(site, outcome.models, images, weights=outcome.weights)
-    probabilities = np.tensordot(outcome.weights, each, 1)
-    return balance(site, outcome, probabilities) if balanced else probabilities
-
-
 def ask_all(
     site: Site,
     models: dict[str, str],
@@ -59,16 +51,20 @@ def ask_all(
     *,
     weights: Sequence[float] | None = None,
     pad_to: int = 0,
+    inputs: Inputs | None = None,
 ) -> np.ndarray:
     """Probabilities, models x images x classes. Another hospital's model is not asked if its weight is 0.
 
     The owners and the dealer see how many images are asked about, so blank ones make that up to `pad_to`.
+    `inputs` are the images as the site's own model reads them, if they are at hand.
     """
     each = np.zeros((len(models), len(images), len(site.plan.settings.classes)))
     for index, (group, model_id) in enumerate(models.items() if images or pad_to else ()):
         if group == site.plan.group_of(site.member):
-            model = FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights)
-            each[index] = local.predict(model, Inputs(model, images, site.home.cache))
+            model = classifier_of(site, FinishedModel.load(site.home.folder, model_id))
+            each[index] = local.predict(
+                model, Inputs(model, images, site.home.cache) if inputs is None else inputs
+            )
         elif weights is None or weights[index]:
             each[index] = _ask(site, group, model_id, images, pad_to)
     return each

@@ -1,5 +1,6 @@
 """The exact results that a site keeps for itself in a study's folder. Nothing here is sent anywhere."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Literal, Self
 import numpy as np
 import safetensors.numpy
 
+from fedward_core.errors import StudyError
 from fedward_core.files import append_line, whole_lines, write_atomically
+from fedward_core.folders import StudyFolder
 from fedward_core.schema import Schema
 
 
@@ -22,52 +25,108 @@ class CurvePoint(Schema):
     loss: float
 
     def save(self, folder: Path) -> None:
-        append_line(folder / "curve.jsonl", self.model_dump_json())
+        append_line(StudyFolder(folder).curve_file, self.model_dump_json())
 
 
 def load_curve(folder: Path) -> list[CurvePoint]:
-    points = map(CurvePoint.model_validate_json, whole_lines(folder / "curve.jsonl"))
+    """The points that the site has saved, by round."""
+    points = map(CurvePoint.model_validate_json, whole_lines(StudyFolder(folder).curve_file))
     return list({point.round: point for point in points}.values())  # A retried round is there twice.
 
 
 @dataclass(frozen=True)
 class Scored:
-    """The site's test images, as each model scored them."""
+    """Test images, as each model scored them."""
 
     labels: np.ndarray
     patients: np.ndarray
     training_counts: np.ndarray
-    """The site's training images per class, for the majority-class baseline."""
+    """The task's counts of the site's training labels, for the best constant answer."""
     probabilities: dict[str, np.ndarray]
-    """By `summary.FEDERATED`, `BALANCED` and, if there is a baseline, `ALONE`."""
+    """By the names in `fedward_core.summary`."""
+    members: np.ndarray | None = None
+    """In an ensemble, members x images x classes. Zero for a member that was not asked."""
+    noise: np.ndarray | None = None
+    """Draws x images x outputs: how other draws of the privacy noise might change the shared model's logits."""
+    format: int = 2
+    """In format 1, `alone` is the plan's recipe untuned or, in an ensemble, the hospital's own member."""
 
-    def save(self, folder: Path) -> None:
-        arrays = {"labels": self.labels, "patients": self.patients, "training_counts": self.training_counts}
-        arrays = {
-            name: np.ascontiguousarray(values) for name, values in (arrays | self.probabilities).items()
-        }
-        write_atomically(folder / "test.safetensors", safetensors.numpy.save(arrays, {"format": "1"}))
+    def save(self, folder: Path, *, elsewhere: bool = False) -> None:
+        """`elsewhere` says that these are other hospitals' images, which only a simulation can score."""
+        arrays = vars(self) | self.probabilities | {"probabilities": None, "format": np.array([self.format])}
+        _save(
+            {name: values for name, values in arrays.items() if values is not None},
+            _scores_file(folder, elsewhere),
+        )
 
     @classmethod
-    def load(cls, folder: Path) -> Self | None:
-        path = folder / "test.safetensors"
+    def load(cls, folder: Path, *, elsewhere: bool = False) -> Self | None:
+        path = _scores_file(folder, elsewhere)
         if not path.exists():
             return None
         arrays = safetensors.numpy.load(path.read_bytes())
-        return cls(arrays.pop("labels"), arrays.pop("patients"), arrays.pop("training_counts"), arrays)
+        return cls(
+            labels=arrays.pop("labels"),
+            patients=arrays.pop("patients"),
+            training_counts=arrays.pop("training_counts"),
+            members=arrays.pop("members", None),
+            noise=arrays.pop("noise", None),
+            format=int(arrays.pop("format", [1])[0]),
+            probabilities=arrays,
+        )
 
     @classmethod
-    def pooled(cls, sites: Sequence[Self]) -> Self:
-        """Several sites' images as one set. A model that one of them lacks is left out, to compare like with like."""
+    def pooled(cls, sites: Sequence[Self], *, same_patients: bool = False) -> Self:
+        """Several sites' results as one. What one of them lacks is left out, to compare like with like.
+
+        Each site numbers its own patients from 0, unless `same_patients` says that they share one numbering.
+        """
         sites = [site for site in sites if len(site.labels)] or sites
-        starts = np.cumsum([0, *(site.patients.max(initial=-1) + 1 for site in sites[:-1])])
+        starts = np.cumsum(
+            [0, *(0 if same_patients else site.patients.max(initial=-1) + 1 for site in sites[:-1])]
+        )
         names = [name for name in sites[0].probabilities if all(name in site.probabilities for site in sites)]
+
+        def joined(parts: list[np.ndarray | None]) -> np.ndarray | None:
+            found = [part for part in parts if part is not None]
+            return np.concatenate(found, axis=1) if len(found) == len(parts) else None
+
         return cls(
             np.concatenate([site.labels for site in sites]),
             np.concatenate([site.patients + start for site, start in zip(sites, starts, strict=True)]),
             np.sum([site.training_counts for site in sites], axis=0),
             {name: np.concatenate([site.probabilities[name] for site in sites]) for name in names},
+            members=joined([site.members for site in sites]),
+            noise=joined([site.noise for site in sites]),
+            format=min(site.format for site in sites),
         )
+
+
+@dataclass(frozen=True)
+class ValidationAnswers:
+    """What each member of an ensemble answered for the site's validation images."""
+
+    images: list[str]
+    answers: np.ndarray
+    """Members x images x classes."""
+
+    def of(self, images: Sequence[str]) -> np.ndarray:
+        """The answers for those of the images that the site still has."""
+        places = {image: place for place, image in enumerate(self.images)}
+        return self.answers[:, [places[image] for image in images]]
+
+    def save(self, folder: Path) -> None:
+        names = np.frombuffer(json.dumps(self.images).encode(), np.uint8)
+        arrays = {"format": np.array([1]), "images": names, "answers": self.answers}
+        _save(arrays, StudyFolder(folder).validation_answers)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        path = StudyFolder(folder).validation_answers
+        if not path.exists():
+            return None
+        arrays = safetensors.numpy.load(path.read_bytes())
+        return cls(json.loads(arrays["images"].tobytes()), arrays["answers"])
 
 
 class Outcome(Schema):
@@ -79,9 +138,26 @@ class Outcome(Schema):
     weights: tuple[float, ...]
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / "outcome.json", self.model_dump_json(indent=2))
+        write_atomically(StudyFolder(folder).outcome_file, self.model_dump_json(indent=2))
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        path = folder / "outcome.json"
+        path = StudyFolder(folder).outcome_file
         return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    @classmethod
+    def require(cls, folder: Path, site: str) -> Self:
+        """Like `load`, but an unfinished study is an error."""
+        if (outcome := cls.load(folder)) is None:
+            raise StudyError(f"The study did not finish at {site}, so it has no final model to use.")
+        return outcome
+
+
+def _scores_file(folder: Path, elsewhere: bool) -> Path:
+    return StudyFolder(folder).scores_elsewhere if elsewhere else StudyFolder(folder).test_scores
+
+
+def _save(arrays: dict[str, np.ndarray], path: Path) -> None:
+    write_atomically(
+        path, safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in arrays.items()})
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clients import prediction
+from clients import model_choice
 from fedward.views.base import StudyView
 from fedward_core.data.sources import find_images
 from fedward_core.errors import StudyError
@@ -42,9 +42,11 @@ def predict(view: StudyView, paths: Sequence[Path], *, balanced: bool) -> Predic
     images = find_images(paths)
     alone = view.plan.settings.kind == "joint"  # Its model is at the site, so nobody else is asked.
     with nullcontext(view.site()) if alone else view.connected() as site:
-        probabilities = prediction.predict(
-            site, [str(image.absolute()) for image in images], balanced=balanced
+        probabilities = model_choice.probabilities_of(
+            site, "shared", [str(image.absolute()) for image in images]
         )
+        if balanced:
+            probabilities = model_choice.balanced(site, "shared", probabilities)
     return Predictions(tuple(images), view.plan.settings.classes, probabilities)
 
 

@@ -91,6 +91,14 @@ class StudyFolder(_PlannedFolder):
     refusals_file = _Entry("refusals.json")
     """The sums that the site refused."""
     outcome_file = _Entry("outcome.json")
+    curve_file = _Entry("curve.jsonl")
+    test_scores = _Entry("test.safetensors")
+    scores_elsewhere = _Entry("elsewhere.safetensors")
+    """In a simulation, how the site's own models scored the other hospitals' test images."""
+    validation_answers = _Entry("validation.safetensors")
+    """What an ensemble's members answered for the site's validation images."""
+    own_models = _Entry("own")
+    """The site's alone and adapted models, and its thresholds. They are not private, and are never served."""
     draft_file = _Entry("draft")
     """The result of local training, until the coordinator asks for it."""
 

@@ -174,6 +174,8 @@ class EnsembleSettings(Schema):
     """What the weights are tuned for."""
     parties: Literal["two", "all"] = "two"
     """Who holds shares in encrypted inference: the two owners, or every hospital."""
+    retrain_alone: bool = True
+    """For its `alone` model, a site trains its hospital's network further. Otherwise it refits just the last layer."""
     query_budget: Count = 100_000
     """How many images each serving site answers for each other site. It limits work, and keeps no model secret."""
 
@@ -193,9 +195,9 @@ class LedgerSettings(Schema):
 
 class ReportSettings(Schema):
     baseline: bool = True
-    """Each site also trains alone, without noise, to compare. That model never leaves the site."""
+    """Each site fits its `alone` and `adapted` models at the study's end, to compare. Otherwise on first use."""
     release_baseline: bool = False
-    """Sites also release noised test metrics of that model."""
+    """Sites also release test counts of their hospital's own ensemble member or, with privacy off, of `alone`."""
     curve_points: Annotated[int, Field(ge=0)] = 20
     """At how many rounds each site scores the model on its validation images, for itself."""
     tensorboard: bool = False

@@ -1,7 +1,7 @@
 """`summary.json`: how a study ended, for people and programs."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Final, Literal, Self, get_args
 
 import numpy as np
 from pydantic import Field
@@ -17,8 +17,19 @@ from fedward_core.scores.noised import score_released
 from fedward_core.scores.sheet import Scores
 from fedward_core.unit import Unit
 
-FEDERATED, BALANCED, ALONE = "federated", "balanced_rule", "alone"
-"""What a site scores: the study's model, the same under the balanced rule, and what it has alone."""
+ModelName = Literal["shared", "adapted", "alone"]
+"""The models that a site can use."""
+MODEL_NAMES: tuple[ModelName, ...] = get_args(ModelName)
+SHARED: Final = "shared"
+ADAPTED: Final = "adapted"
+ALONE: Final = "alone"
+
+# Stored results know the shared model, and two more ways of scoring, by these names.
+FEDERATED: Final = "federated"
+BALANCED: Final = "balanced_rule"
+"""The shared model under the balanced rule."""
+OWN: Final = "own_member"
+"""The hospital's own member of an ensemble."""
 
 
 class Figures(Schema):
@@ -99,6 +110,9 @@ class Summary(Schema):
     """Each group's finished model, by its id on the ledger."""
     test: Figures | None = None
     test_balanced_rule: Figures | None = None
+    test_adapted: Figures | None = None
+    test_alone: Figures | None = None
+    """In a simulation, each site's own model on its own test images, taken together."""
     privacy: Privacy
     ensemble: Ensemble | None = None
     generated_data: bool = False

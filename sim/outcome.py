@@ -10,7 +10,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.files import whole_lines
 from fedward_core.plan import Plan
 from fedward_core.scores.exact import Answered
-from fedward_core.summary import BALANCED, FEDERATED, Figures, Privacy, Summary
+from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Figures, Privacy, Summary
 from sim.world import home_of
 
 
@@ -29,9 +29,19 @@ def complete_summary(run: Path) -> Summary:
     }
     scored = [results for results in map(Scored.load, folders) if results]
     if len(scored) == len(folders) and len((pooled := Scored.pooled(scored)).labels):
-        for key, name in (("test", FEDERATED), ("test_balanced_rule", BALANCED)):
+        keys = {
+            FEDERATED: "test",
+            BALANCED: "test_balanced_rule",
+            ADAPTED: "test_adapted",
+            ALONE: "test_alone",
+        }
+        for name in keys.keys() & pooled.probabilities.keys():
             answered = Answered.of(plan.task, pooled.probabilities[name], pooled.labels, pooled.patients)
-            changes[key] = Figures.of(answered.scores, plan.settings.classes)
+            changes[keys[name]] = Figures.of(answered.scores, plan.settings.classes)
+        if plan.settings.report.baseline and len(plan.hospitals) > 1:
+            from sim.elsewhere import score_elsewhere  # It needs PyTorch.
+
+            score_elsewhere(run, scored)
     elif summary.error is None and len(scored) < len(folders):
         changes |= {"status": "failed", "error": "Not every site scored the finished model."}
     if error := changes.get("error", summary.error):

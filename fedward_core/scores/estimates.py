@@ -136,7 +136,9 @@ def difference(first: Sequence[Rate | None], second: Sequence[Rate | None]) -> E
 def around(value: float, middle: float, deviation: float, *, lowest: float = 0.0) -> Estimate:
     """`value` with a normal interval around `middle`, kept between `lowest` and 1 and made to hold `value`."""
     value = min(max(value, lowest), 1.0)
-    low, high = middle - DEVIATIONS * deviation, middle + DEVIATIONS * deviation
+    # With very few patients, the imagined ones pull `middle` far away. One end follows it only halfway.
+    below, above = sorted([middle, (middle + value) / 2])
+    low, high = below - DEVIATIONS * deviation, above + DEVIATIONS * deviation
     return Estimate(value, (max(min(low, value), lowest), min(max(high, value), 1.0)))
 
 

@@ -1,10 +1,11 @@
 """What the trained part of a model reads: cached features, or pixels."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -35,6 +36,14 @@ class Inputs:
 
     def __len__(self) -> int:
         return len(self._images)
+
+    def among(self, indices: np.ndarray) -> Self:
+        """The inputs of some of the images, without reading them again."""
+        part = copy.copy(self)
+        part._images = [self._images[index] for index in indices]
+        part._features = None if self._features is None else self._features[indices]
+        part._pixels = None if self._pixels is None else self._pixels[indices]
+        return part
 
     def take(
         self, indices: np.ndarray, *, augment: bool = False, random: np.random.Generator | None = None

@@ -194,9 +194,9 @@ def test_every_site_ends_with_the_same_usable_model_and_the_store_is_pruned(tmp_
     assert (earlier.provenance.epsilon, later.provenance.epsilon) == (8, 16)
 
 
-def test_baseline_that_diverges_does_not_cost_the_study(tmp_path):
-    wild = ("training.learning_rate=1e6", "privacy.clip=1e-8", "report.baseline=true")
+def test_a_rate_that_diverges_without_clipping_still_gives_a_good_alone_model(tmp_path):
+    wild = ("training.learning_rate=1e6", "privacy.clip=1e-8", "report.baseline=true", "data.generated=200")
     run = Run(run_study(tmp_path, *JOINT, *wild, "training.batch_size=16"))
     assert run.summary.status == "completed"
-    assert '"no baseline"' in (run.home.folder / "log.jsonl").read_text()
+    assert run.summary.test_alone.accuracy > 0.4
     assert run.report().exists()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clients import prediction, serving
+from clients import model_choice, prediction, serving
 from clients.results import Scored
 from fedward import cli
 from fedward.run import Run
@@ -120,7 +120,7 @@ def test_offline_hospital_is_named_not_dropped(run, monkeypatch):
     monkeypatch.setattr(prediction, "PATIENCE_SECONDS", 0.5)
     site = site_of(run, 2)
     with pytest.raises(UnreachableError, match=r"hospital-[12]"):
-        prediction.predict(site, site.catalogue.images[:2])
+        model_choice.probabilities_of(site, "shared", site.catalogue.images[:2])
 
 
 def test_hospital_brings_a_model_from_its_own_federation_and_all_hospitals_hold_shares(tmp_path):

@@ -9,6 +9,7 @@ partition:
   hospitals: 3
   sites_per_hospital: 2
 ensemble:
+  retrain_alone: false
   models:
     - name: lenet
     - name: mini_resnet
