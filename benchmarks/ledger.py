@@ -16,16 +16,19 @@ from pathlib import Path
 import numpy as np
 from web3 import EthereumTesterProvider, Web3
 
-from contracts import abi
+from contracts import abi, replay
 from contracts.audit import audit
 from contracts.embedded import EmbeddedChain
 from contracts.evidence import export
 from contracts.journal import read_blocks
 from contracts.ledger import Ledger, deploy
+from contracts.signed_summary import save_signed
 from contracts.terms import Terms
+from fedward_core.folders import RunFolder
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
-from fedward_core.store import Store, digest_of
+from fedward_core.store import digest_of
+from fedward_core.summary import Privacy, Summary
 
 
 def plan_for(keys: list[Identity], **settings: object) -> Plan:
@@ -35,6 +38,7 @@ def plan_for(keys: list[Identity], **settings: object) -> Plan:
         "salt": secrets.token_hex(32),
         "settings": {"classes": ["x", "y"], "training": {"learning_rate": 0.1}} | settings,
         "coordinator": first,
+        "contract": 2,
         "founders": [
             party | {"name": f"site{number}", "hospital": f"site{number}", "size": 1000}
             for number, party in enumerate(parties)
@@ -49,12 +53,12 @@ def study(sites: int, **settings: object) -> Iterator[tuple[Path, Ledger, dict[s
     plan = plan_for(keys, **settings)
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder)
-        chain = EmbeddedChain(run / "chain")
-        rpc = chain.start()
+        chain = EmbeddedChain(RunFolder(run).chain)
+        rpc = chain.start(None)
         try:
             deployment = deploy(plan, keys[0], rpc)
-            plan.save(run / "plan.json")
-            deployment.save(run / "ledger.json")
+            plan.save(RunFolder(run).plan_file)
+            deployment.save(RunFolder(run).ledger_file)
             coordinator, *ledgers = (Ledger(plan, deployment, rpc, key) for key in keys)
             for ledger in ledgers:
                 ledger.verify()
@@ -76,13 +80,13 @@ def train(
     for round_ in range(rounds):
         for name, site in sites.items():
             site.standing(name)
-            site.latest("all")
+            site.model("all", max(0, round_ - 1))
             site.post_update("all", round_, digest_of(f"{name} {round_}".encode()), parent, 1 + round_ / 1000)
             if anchored:
                 site.removed("all")
                 site.require(anchor)
                 anchor = site.head()
-        model = Store(run / "store").put(str(round_).encode())
+        model = RunFolder(run).store.put(str(round_).encode())
         coordinator.post_model("all", round_, model, parent, list(coordinator.updates("all", round_)))
         parent = model
 
@@ -111,7 +115,7 @@ def peer_seconds_per_round(sites: int, rounds: int) -> float:
     for round_ in range(rounds):
         for account in accounts:
             call.standing(account).call()
-            call.latest(0).call()
+            call.modelOf(0, max(0, round_ - 1)).call()
             write(account, "postUpdate", 0, round_, secrets.token_bytes(32), parent, round_ + 1)
         call.updates(0, round_, accounts).call()
         model = secrets.token_bytes(32)
@@ -123,7 +127,7 @@ def peer_seconds_per_round(sites: int, rounds: int) -> float:
 def gas_by_operation(run: Path) -> dict[str, tuple[int, int]]:
     """The least and the most."""
     used = defaultdict(list)
-    for block in list(read_blocks(run / "chain"))[1:]:
+    for block in list(read_blocks(RunFolder(run).chain))[1:]:
         names = [abi.decode_event(log).name for log in block.logs[1:2]]
         used[names[0] if names else "deploy"].append(block.gas_used)
     return {name: (min(each), max(each)) for name, each in used.items()}
@@ -167,9 +171,12 @@ def measure(sites: int, rounds: int) -> dict[str, object]:
         training = timed(lambda: train(run, coordinator, ledgers, rounds, anchored=True))
         wall = sum(ledger.seconds for ledger in (coordinator, *ledgers.values()))
         exporting = timed(lambda: export(run, coordinator))
-        privacy = {"epsilon": max(coordinator.epsilons().values()), "delta": 1e-5}
-        summary = {"status": "failed", "rounds_completed": rounds - 2, "privacy": privacy}
-        (run / "summary.json").write_text(json.dumps(summary))
+        plan = coordinator.plan
+        privacy = Privacy.of(plan, max(coordinator.epsilons().values()))
+        summary = Summary(status="failed", study=plan.study_id, rounds_completed=rounds - 2, privacy=privacy)
+        save_signed(summary, run, coordinator.signer)
+        auditing_here = timed(lambda: audit(run))
+        replay._MINED_HERE.clear()  # As in a process that did not mine the blocks.
         started = time.process_time()
         assert not (faults := audit(run).faults), faults
         auditing = round(time.process_time() - started, 3)
@@ -182,8 +189,9 @@ def measure(sites: int, rounds: int) -> dict[str, object]:
             "client_wall": round(wall, 2),
             "export": exporting,
             "audit": auditing,
-            "reading_journal": timed(lambda: list(read_blocks(run / "chain"))),
-            "evidence_bytes": (run / "evidence.gz").stat().st_size,
+            "audit_in_the_same_process": auditing_here,
+            "reading_journal": timed(lambda: list(read_blocks(RunFolder(run).chain))),
+            "evidence_bytes": RunFolder(run).evidence_file.stat().st_size,
             "update_gas": gas["UpdatePosted"],
             "model_gas": gas["ModelPosted"],
         }

@@ -64,14 +64,16 @@ class Log(NamedTuple):
     data: str
 
 
-class Event(NamedTuple):
+class ContractEvent(NamedTuple):
+    """An event of the contract, decoded."""
+
     name: str
     values: tuple[Any, ...]
     """In the order of the Solidity declaration, where indexed fields come first."""
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Signature:
     name: str
     hash: bytes
     inputs: tuple[str, ...]
@@ -85,6 +87,7 @@ def creation_code(version: int, *arguments: object) -> bytes:
 
 
 def encode_call(function: str, *arguments: object) -> bytes:
+    """The data of a transaction or call that runs `function`."""
     entry = _entries()["function", function]
     return entry.hash[:4] + eth_abi.encode(entry.inputs, arguments)
 
@@ -96,17 +99,20 @@ def decode_call(data: bytes) -> tuple[str, tuple[Any, ...]]:
 
 
 def decode_answer(function: str, answer: bytes) -> Any:
+    """The one value that `function` returned."""
     return eth_abi.decode(_entries()["function", function].outputs, answer)[0]
 
 
-def decode_event(log: Log) -> Event:
+def decode_event(log: Log) -> ContractEvent:
+    """The name and values of an event that the contract logged."""
     entry = _by_hash()[log.topics[0]]
     indexed = b"".join(map(from_hex, log.topics[1:]))
     values = eth_abi.decode(entry.inputs[: len(log.topics) - 1], indexed)
-    return Event(entry.name, values + eth_abi.decode(entry.inputs[len(values) :], from_hex(log.data)))
+    return ContractEvent(entry.name, values + eth_abi.decode(entry.inputs[len(values) :], from_hex(log.data)))
 
 
 def topic_of(event: str) -> str:
+    """The hash by which a node filters for this event."""
     return to_hex(_entries()["event", event].hash)
 
 
@@ -121,10 +127,12 @@ def hash_of(types: Sequence[str], values: Sequence[object]) -> bytes:
 
 
 def to_hex(content: bytes) -> str:
+    """Bytes as JSON-RPC writes them."""
     return "0x" + content.hex()
 
 
 def from_hex(text: str) -> bytes:
+    """Bytes from JSON-RPC's hex."""
     return bytes.fromhex(text.removeprefix("0x"))
 
 
@@ -134,22 +142,22 @@ def _compiled(version: int) -> Mapping[str, Any]:
 
 
 @cache
-def _entries() -> dict[tuple[str, str], _Entry]:
+def _entries() -> dict[tuple[str, str], _Signature]:
     """Of all versions together. A function, event or error that changes its types gets a new name."""
     return {key: entry for version in COMPILED for key, entry in _entries_of(version).items()}
 
 
 @cache
-def _entries_of(version: int) -> dict[tuple[str, str], _Entry]:
+def _entries_of(version: int) -> dict[tuple[str, str], _Signature]:
     entries = {}
     for item in _compiled(version)["abi"]:
         name = item.get("name", "")
         inputs, outputs = (tuple(map(collapse_if_tuple, item.get(key, ()))) for key in ("inputs", "outputs"))
         signature = f"{name}({','.join(inputs)})"
-        entries[item["type"], name] = _Entry(name, keccak(signature.encode()), inputs, outputs)
+        entries[item["type"], name] = _Signature(name, keccak(signature.encode()), inputs, outputs)
     return entries
 
 
 @cache
-def _by_hash() -> dict[str, _Entry]:
+def _by_hash() -> dict[str, _Signature]:
     return {to_hex(entry.hash): entry for entry in _entries().values()}

@@ -6,7 +6,8 @@ from pydantic import Field
 
 from contracts import abi
 from contracts.contract import Contract
-from contracts.node import Node, Request
+from contracts.node import Node
+from contracts.transport import Request
 from fedward_core.errors import IntegrityError
 from fedward_core.schema import Schema
 
@@ -14,6 +15,8 @@ Hash = Annotated[str, Field(pattern="^0x[0-9a-f]{64}$")]
 
 
 class Mark(Schema):
+    """The latest block that a party saw on one chain."""
+
     hospital: str | None
     """Whose chain; None for the consortium's."""
     block: Annotated[int, Field(ge=0)]
@@ -23,6 +26,7 @@ class Mark(Schema):
 
     @classmethod
     def of(cls, contract: Contract) -> Self:
+        """The chain's latest block, and the contract's running hash."""
         call = {"to": contract.location.address, "data": abi.to_hex(abi.encode_call("trail"))}
         requests: list[Request] = [
             ("eth_call", [call, "latest"]),
@@ -35,7 +39,7 @@ class Mark(Schema):
         return cls(hospital=hospital, block=int(block["number"], 16), hash=block["hash"], trail=trail)
 
     def require(self, found: str | None, source: str) -> None:
-        """`found` is the hash that `source` now has for this block."""
+        """Raise IntegrityError unless `found`, the hash that `source` now has for this block, is unchanged."""
         if found != self.hash:
             change = "was rewritten" if found else "has its end cut off"
             raise IntegrityError(
@@ -44,10 +48,13 @@ class Mark(Schema):
             )
 
     def require_at(self, node: Node) -> None:
+        """Raise IntegrityError unless the node still has this block."""
         block = node.ask("eth_getBlockByNumber", hex(self.block), False)
         self.require(block and block["hash"], f"The chain at {node}")
 
 
 class Anchor(Schema):
+    """The latest block that a party saw on each chain that it uses."""
+
     format: Literal[1] = 1
     marks: tuple[Mark, ...]

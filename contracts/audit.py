@@ -8,14 +8,15 @@ from pathlib import Path
 from contracts import abi, claims, terms
 from contracts.anchor import Anchor, Mark
 from contracts.history import History, events_in
-from contracts.journal import Block, read_blocks
+from contracts.journal import MinedBlock, read_blocks
 from contracts.node import Node
-from contracts.records import CHAIN, EVIDENCE, Chains, Evidence, check_extends, records_at, records_in
+from contracts.records import Chains, Evidence, SignedRecord, check_extends, records_at, records_in
 from contracts.replay import check_origin, replay_blocks, replay_records
-from contracts.terms import Deployment
+from contracts.signed_summary import is_signed_by
+from contracts.terms import Deployment, Location
 from fedward_core.errors import FedwardError, IntegrityError
+from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
-from fedward_core.store import Store
 
 ALWAYS_UNPROVED = (
     "That sites trained, added noise and counted honestly, or that the coordinator summed honestly.",
@@ -26,6 +27,8 @@ ALWAYS_UNPROVED = (
 
 @dataclass(frozen=True)
 class Audit:
+    """What an audit proved, found wrong and could not check, each as a sentence."""
+
     proved: tuple[str, ...]
     faults: tuple[str, ...]
     limits: tuple[str, ...]
@@ -33,26 +36,30 @@ class Audit:
 
     @property
     def ok(self) -> bool:
+        """Whether it found nothing wrong."""
         return not self.faults
 
 
 def audit(run: Path, *, rpc: str | None = None, anchors: Sequence[Anchor] = ()) -> Audit:
-    """Check whichever of the evidence, the embedded chain and the node at `rpc` there are."""
-    auditor = _Auditor(run)
+    """Check the run against each copy of its ledger: the evidence, the embedded chain and the node at `rpc`.
+
+    `anchors` are blocks that sites remember, which show whether the ledger was rewritten or cut short.
+    """
+    auditor = _Auditor(RunFolder(run))
     with auditor.noting(str(run)):
-        auditor.check(Plan.load(run / "plan.json"), Node(rpc) if rpc else None, anchors)
+        auditor.check(auditor.run.plan(), Node(rpc) if rpc else None, anchors)
     return Audit(
         tuple(auditor.proved), tuple(dict.fromkeys(auditor.faults)), (*auditor.limits, *ALWAYS_UNPROVED)
     )
 
 
 class _Auditor:
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: RunFolder) -> None:
         self.run = run
         self.proved: list[str] = []
         self.faults: list[str] = []
         self.limits: list[str] = []
-        self.blocks: list[Block] = []
+        self.blocks: list[MinedBlock] = []
 
     @contextmanager
     def noting(self, subject: str) -> Iterator[None]:
@@ -61,11 +68,11 @@ class _Auditor:
             yield
         except FedwardError as error:
             self.faults.append(str(error))
-        except Exception as error:  # Forged files can break any parser, and must never pass for that.
+        except Exception as error:  # Forged files can break any parser, and that must not let them pass.
             self.faults.append(f"{subject} cannot be checked, so it may be altered ({error!r:.200}).")
 
     def prove(self, statement: str, *checks: Iterable[str]) -> None:
-        with self.noting(str(self.run)):
+        with self.noting(str(self.run.path)):
             faults = [fault for check in checks for fault in check]
             self.faults += faults
             if not faults:
@@ -75,7 +82,10 @@ class _Auditor:
         chains = self.verified_chains(plan, node)
         if None not in chains:
             if not self.faults:
-                self.faults.append(f"{self.run} has neither {EVIDENCE} nor {CHAIN}/. Restore one.")
+                run = self.run
+                self.faults.append(
+                    f"{run.path} has neither {run.evidence_file.name} nor {run.chain.name}/. Restore one."
+                )
             return
         history = History.of(plan, events_in(chains))
         self.prove(
@@ -97,7 +107,7 @@ class _Auditor:
         )
         self.prove(
             f"The store holds the {sum(version.kept for version in versions)} kept models, unchanged.",
-            claims.stored_models(history, Store(self.run / "store")),
+            claims.stored_models(history, self.run.store),
         )
         if final := history.final_weights():
             statement = f"The agreed ensemble weights follow from the counts of {len(final.sites)} sites."
@@ -108,53 +118,64 @@ class _Auditor:
             self.prove("No site recorded more than the plan's ε.", claims.spending(history))
         if absent:
             self.limits.append(
-                f"The training of {absent}, so also the summary's ε and rounds: no chain of theirs."
+                f"The training of {absent}, and so the summary's ε and rounds. The audit lacks their own chains."
             )
         self.check_summary(history, whole=not absent)
         self.check_anchors([mark for anchor in anchors for mark in anchor.marks], chains, node)
 
     def verified_chains(self, plan: Plan, node: Node | None) -> Chains:
-        """The longest sound copy of each chain's records."""
-        run, deployment, evidence = self.run, None, None
-        with self.noting(terms.FILE):
-            deployment = Deployment.load(run / terms.FILE)
-        if (run / EVIDENCE).exists():
-            with self.noting(EVIDENCE):
-                evidence = Evidence.load(run / EVIDENCE, plan)
+        """The longest copy of each chain's records that passes its checks."""
+        ledger_file = self.run.ledger_file
+        evidence_file = self.run.evidence_file
+        deployment = evidence = None
+        with self.noting(ledger_file.name):
+            deployment = Deployment.load(ledger_file)
+        if evidence_file.exists():
+            with self.noting(evidence_file.name):
+                evidence = Evidence.load(evidence_file, plan)
                 if deployment not in (None, evidence.deployment):
-                    self.faults.append(f"{terms.FILE} was altered: it differs from the one in {EVIDENCE}.")
+                    self.faults.append(
+                        f"{ledger_file.name} was altered: it differs from the one in {evidence_file.name}."
+                    )
                 deployment = evidence.deployment
-        if deployment is None:
-            return {}
-        consortium, location, chains = terms.Terms(plan), deployment.consortium, Chains()
-        if (run / CHAIN).exists():
-            with self.noting(str(run / CHAIN)):
-                blocks = list(read_blocks(run / CHAIN))
-                replay_blocks(blocks, str(run / CHAIN))
-                records = records_in(blocks, location)
-                check_extends(records, evidence.consortium if evidence else (), str(run / CHAIN), EVIDENCE)
-                check_origin(records, consortium, location)
-                self.blocks, chains[None] = blocks, records
+        chains = Chains()
+        if deployment and self.run.chain.exists():
+            with self.noting(str(self.run.chain)):
+                chains[None] = self.embedded_records(plan, deployment.consortium, evidence)
         if evidence:
-            with self.noting(EVIDENCE):
+            with self.noting(evidence_file.name):
                 for each in terms.chains_of(plan):
                     if (records := evidence.chains.get(each.hospital, ())) and each.hospital not in chains:
-                        check_origin(records, each, deployment.location(each.hospital))
-                        replay_records(records, deployment.location(each.hospital), str(run / EVIDENCE))
+                        location = evidence.deployment.location(each.hospital)
+                        check_origin(records, each, location)
+                        replay_records(records, location, str(evidence_file))
                         chains[each.hospital] = records
-        if node:
+        if deployment and node:
             with self.noting(f"The chain at {node}"):
-                records = records_at(node, location)
-                check_extends(records, chains.get(None, ()), f"the chain at {node}", str(run))
+                records = records_at(node, deployment.consortium)
+                check_extends(records, chains.get(None, ()), f"the chain at {node}", str(self.run.path))
                 if records != chains.get(None):
-                    check_origin(records, consortium, location)
-                    replay_records(records, location, f"The chain at {node}")
+                    check_origin(records, terms.Terms(plan), deployment.consortium)
+                    replay_records(records, deployment.consortium, f"The chain at {node}")
                 chains[None] = records
         return chains
 
+    def embedded_records(
+        self, plan: Plan, location: Location, evidence: Evidence | None
+    ) -> tuple[SignedRecord, ...]:
+        source = str(self.run.chain)
+        blocks = list(read_blocks(self.run.chain))
+        replay_blocks(blocks, source)
+        records = records_in(blocks, location)
+        check_extends(records, evidence.consortium if evidence else (), source, self.run.evidence_file.name)
+        check_origin(records, terms.Terms(plan), location)
+        self.blocks = blocks
+        return records
+
     def check_summary(self, history: History, *, whole: bool) -> None:
-        path = self.run / "summary.json"
-        if not (path.exists() or (self.run / EVIDENCE).exists() or history.closed):
+        """`whole` says that the audit has every hospital's training records."""
+        path = self.run.summary_file
+        if not (path.exists() or self.run.evidence_file.exists() or history.closed):
             self.limits.append("Any result: the study has not ended, and has no summary.")
             return
         with self.noting(str(path)):
@@ -172,6 +193,14 @@ class _Auditor:
             self.prove(
                 f"summary.json agrees with the ledger on {covered}.", *(c(history, summary) for c in checks)
             )
+            if history.plan.contract == 1 and summary.signature is None:
+                self.limits.append(
+                    "That the summary's other figures are the coordinator's: release 0.1 signed none."
+                )
+            elif is_signed_by(history.plan.coordinator.address, self.run.path):
+                self.proved.append("All of summary.json is as the coordinator signed it.")
+            else:
+                self.faults.append("summary.json was altered: it is not what the coordinator signed.")
 
     def check_anchors(self, marks: Sequence[Mark], chains: Chains, node: Node | None) -> None:
         if not marks:
@@ -194,7 +223,7 @@ class _Auditor:
                     mark.require_at(node)
                 if mark.hospital is None and self.blocks:
                     found = self.blocks[mark.block].hash if mark.block < len(self.blocks) else None
-                    mark.require(found, str(self.run / CHAIN))
+                    mark.require(found, str(self.run.chain))
                 if mark.trail not in trails[mark.hospital]:
                     raise IntegrityError(
                         f"The records are not those remembered at block {mark.block}: "

@@ -23,6 +23,7 @@ def load_summary(path: Path) -> Summary:
 
 
 def members(history: History) -> Iterator[str]:
+    """Each admitted site has the seat that the plan gives it."""
     plan = history.plan
     planned = {site.name: seat_of(plan, site) for site in plan.members}
     for name, (address, *terms) in history.invited.items():
@@ -61,6 +62,7 @@ def published_models(history: History, unseen: Collection[str]) -> Iterator[str]
 
 
 def stored_models(history: History, store: Store) -> Iterator[str]:
+    """The store holds each kept version unchanged, and pruning kept as many as the plan says."""
     keep = history.plan.settings.ledger.keep_versions
     checked = set()
     for group in history.plan.groups:
@@ -83,9 +85,11 @@ def stored_models(history: History, store: Store) -> Iterator[str]:
 
 
 def weights(history: History) -> Iterator[str]:
+    """The agreed ensemble weights are those that the published counts choose."""
     if (final := history.final_weights()) is None:
         return
-    grid, counts = Schedule(history.plan).grid, history.counts()
+    grid = Schedule(history.plan).grid
+    counts = history.counts()
     if not final.sites or any(np.shape(counts.get(site, ())) != grid.shape for site in final.sites):
         yield "The ensemble weights rest on no counts, or on counts that do not fit the plan's grid."
     elif (chosen := grid.choose([counts[site] for site in final.sites])) != final.weights:
@@ -116,6 +120,7 @@ def reported_models(history: History, summary: Summary) -> Iterator[str]:
 
 
 def reported_weights(history: History, summary: Summary) -> Iterator[str]:
+    """The summary's ensemble weights are the agreed ones."""
     final = history.final_weights()
     agreed = final and dict(zip(history.plan.groups, final.weights, strict=True))
     reported = (summary.ensemble and summary.ensemble.weights) or None
@@ -124,6 +129,7 @@ def reported_weights(history: History, summary: Summary) -> Iterator[str]:
 
 
 def spending(history: History) -> Iterator[str]:
+    """No site recorded more than the plan's ε."""
     privacy = history.plan.settings.privacy
     if privacy.enabled:
         for site in history.unprotected():
@@ -134,7 +140,9 @@ def spending(history: History) -> Iterator[str]:
 
 
 def reported_epsilon(history: History, summary: Summary) -> Iterator[str]:
-    privacy, reported = history.plan.settings.privacy, summary.privacy
+    """The summary's ε is the most that any site recorded."""
+    privacy = history.plan.settings.privacy
+    reported = summary.privacy
     most = max(history.epsilons().values(), default=0.0)
     if not privacy.enabled:
         if reported.epsilon is not None:
@@ -146,6 +154,7 @@ def reported_epsilon(history: History, summary: Summary) -> Iterator[str]:
 
 
 def reported_rounds(history: History, summary: Summary) -> Iterator[str]:
+    """The summary's last round is the last that is final in every group."""
     finals = [history.latest_final(group) for group in history.plan.training_groups]
     rounds = min((final.round if final else 0 for final in finals), default=0)
     if summary.rounds_completed != rounds:
@@ -157,6 +166,7 @@ def reported_rounds(history: History, summary: Summary) -> Iterator[str]:
 
 
 def reported_end(history: History, summary: Summary) -> Iterator[str]:
+    """A study that the summary calls completed was closed on the ledger, with its results final."""
     if summary.status != "completed":
         return
     if summary.error is not None:

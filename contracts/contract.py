@@ -20,6 +20,8 @@ RESUME_DEPTH = 32
 
 @dataclass(frozen=True)
 class Contract:
+    """A study's contract at `location` on `node`, which should have been created on `terms`."""
+
     node: Node
     terms: Terms
     location: Location
@@ -30,8 +32,8 @@ class Contract:
         chain_id = int(node.ask("eth_chainId"), 16)
         address = _created_earlier(node, terms, identity)
         if address is None:
-            code, pool = terms.creation_code, terms.pool
-            creation = node.send(identity, chain_id, to="", data=code, gas=CREATION_GAS, value=pool)
+            code = terms.creation_code
+            creation = node.send(identity, chain_id, to="", data=code, gas=CREATION_GAS, value=terms.pool)
             address = creation.contract
         first_block = _read(node, address, "firstBlock")
         contract = cls(node, terms, Location(chain_id=chain_id, address=address, first_block=first_block))
@@ -41,6 +43,7 @@ class Contract:
         return contract
 
     def verify(self) -> None:
+        """Raise IntegrityError unless it was created on its terms, and all founders are seated."""
         block = self.node.ask("eth_getBlockByNumber", hex(self.location.first_block), True)
         legacy = (each for each in (block or {}).get("transactions", ()) if each.get("type", "0x0") == "0x0")
         creations = (Transaction.from_rpc(each) for each in legacy if not each["to"])
@@ -52,9 +55,10 @@ class Contract:
             raise IntegrityError(f"The deployment on {self.terms.title} is unfinished. Deploy again.")
 
     def read(self, function: str, *arguments: object) -> Any:
+        """What one of the contract's view functions answers now."""
         return _read(self.node, self.location.address, function, *arguments)
 
-    def events(self, *names: str) -> list[abi.Event]:
+    def events(self, *names: str) -> list[abi.ContractEvent]:
         """The contract's events with these names, or all of them, oldest first."""
         topics = [list(map(abi.topic_of, names))] if names else []
         logs = self.node.logs(self.location.address, self.location.first_block, topics)
@@ -66,7 +70,8 @@ class Contract:
             data = abi.encode_call(function, self.terms.study, *arguments)
         except EncodingError:
             raise LedgerError(f"The ledger cannot hold {what}: a value is out of range.") from None
-        gas, where = self._gas_for(function, data), self.location
+        gas = self._gas_for(function, data)
+        where = self.location
         try:
             self.node.send(identity, where.chain_id, to=where.address, data=data, gas=gas)
         except NodeError as error:
@@ -109,6 +114,7 @@ def deploy(plan: Plan, identity: Identity, rpc: str) -> Deployment:
 
 
 def node_of(plan: Plan, hospital: str | None, rpc: str) -> Node:
+    """The node of a hospital's own chain, or with None of the consortium's at `rpc`."""
     return Node(rpc if hospital is None else plan.settings.ledger.hospital_rpc[hospital])
 
 

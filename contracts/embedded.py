@@ -1,10 +1,11 @@
-"""The default chain: a durable folder, served by JSON-RPC on loopback to its own user.
+"""The default chain: a durable folder that answers JSON-RPC, within its process and on loopback.
 
 `python -m contracts.embedded FOLDER PORT` serves it until it is interrupted, and prints its address.
 """
 
 import argparse
 import json
+import secrets
 import signal
 import socket
 import sys
@@ -18,43 +19,62 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic_core import from_json
 
-from contracts.abi import to_hex
-from contracts.chain import MAX_TRANSACTION_BYTES, Chain, RevertedError
+from contracts import transport
+from contracts.chain import MAX_TRANSACTION_BYTES, Chain
 from fedward_core import loopback
 from fedward_core.errors import FedwardError, LedgerError
 
 MAX_REQUEST_BYTES = 3 * MAX_TRANSACTION_BYTES
 MAX_BATCH = 1000
+MAX_REPLY_BYTES = 256 << 20
 
 
 class EmbeddedChain:
-    def __init__(self, folder: Path) -> None:
+    """Runs the chain in `folder`. Only the address `coordinator` may create contracts on it.
+
+    With None, that is whoever created the first. Name it wherever others can reach a chain that is still empty.
+    """
+
+    def __init__(self, folder: Path, coordinator: str | None = None) -> None:
         self.folder = folder
+        self._coordinator = coordinator
         self._running = ExitStack()
 
-    def start(self, port: int = 0) -> str:
-        """Open or create the chain, serve it from a background thread, and return its address."""
+    def start(self, port: int | None = 0) -> str:
+        """Open or create the chain, and return its address. Threads of this process reach it by a plain call.
+
+        Other processes reach it on the loopback `port`: 0 picks a free one, and None opens none.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as running:
             try:
                 running.enter_context(FileLock(self.folder / "lock", timeout=0, thread_local=False))
             except Timeout:
                 raise LedgerError(f"{self.folder} is being served already. Use or stop that chain.") from None
-            chain = Chain(self.folder)
-            running.callback(chain.journal.close)
-            try:
-                server = _Server(port, chain)
-            except OSError as error:
-                raise LedgerError(
-                    f"The chain cannot listen on port {port} ({error}). Pick another."
-                ) from None
-            threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True, name="chain").start()
-            running.callback(server.stop)
+            chain = Chain(self.folder, self._coordinator)
+            running.callback(chain.close)
+            if port is None:
+                url = f"{transport.IN_PROCESS_SCHEME}://{secrets.token_hex(8)}"
+            else:
+                url = _serve(chain, port, running)
+            transport.IN_PROCESS[url] = chain.answer
+            running.callback(transport.IN_PROCESS.pop, url, None)
             self._running = running.pop_all()
-        return f"http://127.0.0.1:{server.server_port}"
+        return url
 
     def stop(self) -> None:
+        """Stop answering and release the folder. Every block is on disk already."""
         self._running.close()
+
+
+def _serve(chain: Chain, port: int, running: ExitStack) -> str:
+    try:
+        server = running.enter_context(_Server(port, chain))
+    except OSError as error:
+        raise LedgerError(f"The chain cannot listen on port {port} ({error}). Pick another.") from None
+    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True, name="chain").start()
+    running.callback(server.shutdown)
+    return f"http://127.0.0.1:{server.server_port}"
 
 
 class _Server(ThreadingHTTPServer):
@@ -62,8 +82,7 @@ class _Server(ThreadingHTTPServer):
 
     def __init__(self, port: int, chain: Chain) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
-        self.chain: Chain | None = chain
-        self.turn = threading.Lock()
+        self.chain = chain
 
     def server_bind(self) -> None:
         # HTTPServer's own would ask DNS for this machine's name.
@@ -74,27 +93,17 @@ class _Server(ThreadingHTTPServer):
     def verify_request(self, request: Any, _address: Any) -> bool:
         return loopback.is_own_user(request)
 
-    def stop(self) -> None:
-        self.shutdown()
-        self.server_close()
-        with self.turn:
-            self.chain = None
-
-    def answer(self, request: Any) -> object:
-        reply = {"jsonrpc": "2.0", "id": request.get("id") if isinstance(request, dict) else None}
-        with self.turn:
-            if self.chain is None:
-                raise ConnectionAbortedError
-            try:
-                if (method := self.chain.methods.get(request["method"])) is None:
-                    return reply | {"error": {"code": -32601, "message": "this chain has no such method"}}
-                return reply | {"result": method(*request.get("params", ()))}
-            except RevertedError as error:
-                return reply | {"error": {"code": 3, "message": str(error), "data": to_hex(error.output)}}
-            except (FedwardError, OSError) as error:
-                return reply | {"error": {"code": -32000, "message": str(error)}}
-            except Exception:  # Whatever malformed parameters raise, the chain goes on.
-                return reply | {"error": {"code": -32602, "message": "invalid request"}}
+    def reply_to(self, request: object) -> str | None:
+        """The JSON that answers a request or a batch, or None if that would be too long to hold in memory."""
+        if not isinstance(request, list):
+            return json.dumps(self.chain.answer(request))
+        replies = []
+        size = 0
+        for each in request:
+            replies.append(json.dumps(self.chain.answer(each)))
+            if (size := size + len(replies[-1])) > MAX_REPLY_BYTES:
+                return None
+        return f"[{','.join(replies)}]"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -118,8 +127,8 @@ class _Handler(BaseHTTPRequestHandler):
             request = _parse(self.rfile.read(length))
         except ValueError:
             return self.send_error(HTTPStatus.BAD_REQUEST)
-        answer = self.server.answer
-        body = json.dumps(list(map(answer, request)) if isinstance(request, list) else answer(request))
+        if (body := self.server.reply_to(request)) is None:
+            return self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         self.send_response_only(HTTPStatus.OK)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
@@ -139,11 +148,16 @@ def _parse(body: bytes) -> object:
 
 
 def main() -> None:
+    """Serve a chain until SIGINT or SIGTERM."""
     parser = argparse.ArgumentParser(description="Serve an embedded chain on loopback.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("port", type=int, help="0 picks a free one")
+    parser.add_argument(
+        "--coordinator", help="the one address that may create contracts; by default the first to"
+    )
     arguments = parser.parse_args()
-    chain, stopping = EmbeddedChain(arguments.folder), threading.Event()
+    chain = EmbeddedChain(arguments.folder, arguments.coordinator)
+    stopping = threading.Event()
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: stopping.set())
     try:

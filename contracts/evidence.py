@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from contracts.ledger import Ledger
-from contracts.records import EVIDENCE, Evidence, records_at
+from contracts.records import Evidence, records_at
+from fedward_core.folders import RunFolder
 
 
 def export(run: Path, ledger: Ledger) -> None:
@@ -15,4 +16,4 @@ def export(run: Path, ledger: Ledger) -> None:
         consortium=chains[None],
         hospitals={hospital: records for hospital, records in chains.items() if hospital is not None},
     )
-    evidence.save(run / EVIDENCE, ledger.signer)
+    evidence.save(RunFolder(run).evidence_file, ledger.signer)

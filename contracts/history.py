@@ -1,4 +1,4 @@
-"""What a study's events add up to. The same fold serves a running chain, a run's folder and the audit."""
+"""What a study's events add up to. The same code reads a running chain, a run's folder and the audit."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,7 @@ from contracts import abi
 from contracts.records import Chains, load_records
 from contracts.terms import UNBOUNDED, group_number
 from fedward_core.errors import LedgerError
+from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
 
 _CONSORTIUM_ONLY = {
@@ -51,7 +52,9 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Weights:
+class AgreedWeights:
+    """The ensemble weights that a majority of hospitals attested."""
+
     weights: tuple[float, ...]
     model_ids: tuple[str, ...]
     """Both in the order of `plan.groups`."""
@@ -61,6 +64,8 @@ class Weights:
 
 @dataclass
 class History:
+    """A study as its ledger tells it."""
+
     plan: Plan
     closed: bool = False
     invited: dict[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -72,32 +77,39 @@ class History:
     _spent: dict[str, int] = field(default_factory=dict)
     _counts: dict[str, bytes] = field(default_factory=dict)
     _leading_counts: dict[str, bytes] = field(default_factory=lambda: defaultdict(bytes))
-    _weights: Weights | None = None
+    _weights: AgreedWeights | None = None
 
     @classmethod
     def load(cls, run: Path) -> Self:
         """Read a run's folder with no chain running. It checks hashes; only the audit replays records."""
-        plan = Plan.load(run / "plan.json")
-        return cls.of(plan, events_in(load_records(run, plan)))
+        folder = RunFolder(run)
+        plan = folder.plan()
+        return cls.of(plan, events_in(load_records(folder, plan)))
 
     @classmethod
-    def of(cls, plan: Plan, events: Iterable[abi.Event]) -> Self:
-        history, names = cls(plan), Names(plan)
+    def of(cls, plan: Plan, events: Iterable[abi.ContractEvent]) -> Self:
+        """Add up `events`, which are in the order that the chain has them."""
+        history = cls(plan)
+        names = Names(plan)
         for event in events:
             history._add(event, names)
         return history
 
     def versions(self, group: str) -> list[Version]:
+        """All of a group's versions in order, with the pruned and refused ones."""
         group_number(self.plan, group)
         return list(self._versions[group].values())
 
     def latest_final(self, group: str) -> Version | None:
+        """A group's newest final version."""
         return next((version for version in reversed(self.versions(group)) if version.final), None)
 
     def published_model(self, group: str) -> str | None:
+        """The id of the finished model that the group vouched for."""
         return self._published.get(group)
 
-    def final_weights(self) -> Weights | None:
+    def final_weights(self) -> AgreedWeights | None:
+        """The ensemble weights, once a majority of hospitals agrees on them."""
         return self._weights
 
     def epsilons(self) -> dict[str, float]:
@@ -109,7 +121,7 @@ class History:
         return [site for site, spent in self._spent.items() if spent == UNBOUNDED]
 
     def counts(self) -> dict[str, np.ndarray]:
-        """Bytes that are no table are left out, so that one site cannot stop the others."""
+        """Each site's tuning counts. Malformed ones are left out, so that one site cannot stop the others."""
         tables = {}
         for site, packed in self._counts.items():
             with suppress(ValueError, IndexError):
@@ -117,7 +129,7 @@ class History:
                 tables[site] = values[1:].reshape(-1, values[0]).astype(np.int64)
         return tables
 
-    def _add(self, event: abi.Event, names: "Names") -> None:
+    def _add(self, event: abi.ContractEvent, names: "Names") -> None:
         groups = self.plan.groups
         match event.name, event.values:
             case "Invited", (site, *_):
@@ -142,7 +154,9 @@ class History:
                 self._counts[names.of(site)] = self._leading_counts[names.of(site)] + packed
             case "WeightsFinal", (packed, ids, sites):
                 weights = tuple(np.frombuffer(packed, "<f8").tolist())
-                self._weights = Weights(weights, tuple(each.hex() for each in ids), names.in_order(sites))
+                self._weights = AgreedWeights(
+                    weights, tuple(each.hex() for each in ids), names.in_order(sites)
+                )
             case "Closed", _:
                 self.closed = True
 
@@ -167,17 +181,19 @@ class Names:
         self._sites = {site.address: (place, site.name) for place, site in enumerate(plan.members)}
 
     def of(self, address: str) -> str:
+        """A site's name."""
         return self._find(address)[1]
 
     def in_order(self, addresses: Iterable[str]) -> tuple[str, ...]:
+        """The names in the plan's order."""
         return tuple(name for _, name in sorted(map(self._find, addresses)))
 
     def _find(self, address: str) -> tuple[int, str]:
         return self._sites.get(address.lower(), (len(self._sites), address.lower()))
 
 
-def events_in(chains: Chains) -> Iterator[abi.Event]:
-    """A hospital's own contract speaks only for that hospital's training."""
+def events_in(chains: Chains) -> Iterator[abi.ContractEvent]:
+    """The events of all chains. From a hospital's own chain, only those about its training count."""
     for hospital, records in chains.items():
         events = (abi.decode_event(log) for record in records for log in record.logs[1:])
         yield from (event for event in events if hospital is None or event.name not in _CONSORTIUM_ONLY)

@@ -18,7 +18,7 @@ FILE = "journal"
 CHAIN_ID = 0xFED
 
 
-class Block(Schema):
+class MinedBlock(Schema):
     """One successful transaction and all that it did, so that reopening need not run it again."""
 
     format: Literal[1] = 1
@@ -34,24 +34,34 @@ class Block(Schema):
 
     @cached_property
     def content(self) -> bytes:
+        """The JSON that the block's hash covers."""
         return self.model_dump_json().encode()
 
     @cached_property
     def hash(self) -> str:
+        """The block's hash. Through `parent` it covers all earlier blocks."""
         return to_hex(keccak(self.content))
 
     @cached_property
     def transaction(self) -> Transaction:
+        """The block's transaction, decoded."""
         return Transaction.decode(from_hex(self.raw))
+
+    @cached_property
+    def transaction_hash(self) -> str:
+        """The hash by which nodes look the transaction up."""
+        return Transaction.hash_of(from_hex(self.raw))
 
     @property
     def line(self) -> bytes:
+        """The block as the journal stores it."""
         return b"%s %s\n" % (self.hash.encode(), self.content)
 
 
-def read_blocks(folder: Path) -> Iterator[Block]:
+def read_blocks(folder: Path) -> Iterator[MinedBlock]:
     """Every whole block, checked against its hash and parent. A half-written last line was never mined."""
-    path, previous = folder / FILE, None
+    path = folder / FILE
+    previous = None
     if not path.is_file():
         raise IntegrityError(f"{path} is missing. Restore it from a backup.")
     with path.open("rb") as file:
@@ -59,7 +69,7 @@ def read_blocks(folder: Path) -> Iterator[Block]:
             if not line.endswith(b"\n"):
                 return
             try:
-                block = Block.model_validate_json(line.partition(b" ")[2])
+                block = MinedBlock.model_validate_json(line.partition(b" ")[2])
             except ValidationError:
                 block = None
             if block is None or block.line != line:
@@ -84,7 +94,8 @@ class Journal:
             raise
         self._end = sum(len(block.line) for block in self.blocks)
 
-    def append(self, block: Block) -> None:
+    def append(self, block: MinedBlock) -> None:
+        """Add a block, and return once it is on disk."""
         os.ftruncate(self._descriptor, self._end)
         if os.pwrite(self._descriptor, block.line, self._end) < len(block.line):
             raise OSError("the disk is full")
@@ -93,4 +104,5 @@ class Journal:
         self.blocks.append(block)
 
     def close(self) -> None:
+        """Release the file."""
         os.close(self._descriptor)

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from contracts.anchor import Anchor, Mark
 from contracts.contract import Contract, deploy, node_of
-from contracts.history import VERSION_EVENTS, History, Names, Version, Weights, pack_counts
+from contracts.history import VERSION_EVENTS, AgreedWeights, History, Names, Version, pack_counts
 from contracts.own_records import OwnRecords, signed_calls
 from contracts.terms import Deployment, chains_of, group_number, millionths, seat_of
 from fedward_core.errors import LedgerError
@@ -19,7 +19,7 @@ from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from fedward_core.settings import Hex32
 
-__all__ = ["Anchor", "Deployment", "Ledger", "OwnRecords", "Standing", "Version", "Weights", "deploy"]
+__all__ = ["AgreedWeights", "Anchor", "Deployment", "Ledger", "OwnRecords", "Standing", "Version", "deploy"]
 
 Standing = Literal["unknown", "invited", "registered", "removed"]
 _STANDINGS: tuple[Standing, ...] = ("unknown", "invited", "registered", "removed")
@@ -44,10 +44,16 @@ def _timed(method: Callable[Concatenate["Ledger", _P], _R]) -> Callable[Concaten
 
 
 class Ledger:
+    """One party's client of a study's contracts. Without an identity it can only read."""
+
     def __init__(self, plan: Plan, deployment: Deployment, rpc: str, identity: Identity | None) -> None:
-        self.plan, self.deployment, self._identity = plan, deployment, identity
+        self.plan = plan
+        self.deployment = deployment
         self.seconds = 0.0
-        self._clock, self._names = threading.Lock(), Names(plan)
+        """The time spent in this object's methods so far."""
+        self._identity = identity
+        self._clock = threading.Lock()
+        self._names = Names(plan)
         self._chains = {
             terms.hospital: Contract(
                 node_of(plan, terms.hospital, rpc), terms, deployment.location(terms.hospital)
@@ -61,7 +67,7 @@ class Ledger:
 
     @property
     def contracts(self) -> list[Contract]:
-        """Those that this party uses: the consortium's and its own hospital's, or as coordinator all."""
+        """The contracts that this party uses: the consortium's and its hospital's. The coordinator uses all."""
         if self._identity and self._identity.address == self.plan.coordinator.address:
             return list(self._chains.values())
         own = self._member and self._chains.get(self._member.hospital)
@@ -69,6 +75,7 @@ class Ledger:
 
     @property
     def signer(self) -> Identity:
+        """The party's keys."""
         if self._identity is None:
             raise LedgerError("This ledger was opened to read. Open it with a party's key to write.")
         return self._identity
@@ -81,6 +88,7 @@ class Ledger:
 
     @_timed
     def head(self) -> Anchor:
+        """The latest block of each chain, to remember and later `require`."""
         return Anchor(marks=tuple(map(Mark.of, self.contracts)))
 
     @_timed
@@ -105,6 +113,7 @@ class Ledger:
 
     @_timed
     def register(self) -> None:
+        """Take this site's seat, on the terms in the plan."""
         if (site := self._member) is None:
             raise LedgerError(f"No site in the plan has the address {self.signer.address}. Amend the plan.")
         terms = site.name, bytes.fromhex(site.public_key), site.size
@@ -113,6 +122,7 @@ class Ledger:
 
     @_timed
     def standing(self, site: str) -> Standing:
+        """Whether a site is invited, registered or removed, or not on the ledger at all."""
         address = next((member.address for member in self.plan.members if member.name == site), None)
         return _STANDINGS[self._consortium.read("standing", address)] if address else "unknown"
 
@@ -124,6 +134,7 @@ class Ledger:
 
     @_timed
     def vote_add(self, site: str) -> None:
+        """Cast this hospital's vote to admit a site that an amendment added."""
         newcomer = self.plan.member(site)
         for contract in self.contracts:
             if contract.terms.hospital in (None, newcomer.hospital):
@@ -133,10 +144,12 @@ class Ledger:
 
     @_timed
     def vote_revoke(self, site: str) -> None:
+        """Cast this hospital's vote to remove a site for good."""
         self._write(f"the vote to revoke {site}", "voteRevoke", self.plan.member(site).address)
 
     @_timed
     def withdraw(self) -> None:
+        """Leave the study for good. A site that is only invited may do so too."""
         for contract in self.contracts:
             contract.write(self.signer, "the withdrawal", "withdraw")
 
@@ -151,6 +164,7 @@ class Ledger:
 
     @_timed
     def attest(self, group: str, round: int, digest: str) -> None:
+        """Record that this site was shown the recorded version, and accepts it."""
         self._follow_removals(group)
         self._write_in(group, f"the attestation of round {round}", "attest", round, _bytes(digest))
 
@@ -167,6 +181,7 @@ class Ledger:
 
     @_timed
     def updates(self, group: str, round: int) -> dict[str, str]:
+        """The digest of each site's update in a round."""
         sites = self.plan.trainers_of(group)
         digests = self._read_in(group, "updates", round, [site.address for site in sites])
         return {site.name: digest.hex() for site, digest in zip(sites, digests, strict=True) if any(digest)}
@@ -175,7 +190,9 @@ class Ledger:
     def post_model(
         self, group: str, round: int, digest: str, parent: str, contributors: Sequence[str]
     ) -> None:
-        what, addresses = f"the model for round {round}", self._addresses(contributors)
+        """As coordinator, record a round's version and the sites whose updates it sums."""
+        what = f"the model for round {round}"
+        addresses = self._addresses(contributors)
         if group in self._chains and self._removed_from(self._consortium) & set(addresses):
             raise LedgerError(f"The ledger refused {what}: a contributor was revoked or has withdrawn.")
         self._write_in(group, what, "postModel", round, _bytes(digest), _bytes(parent), addresses)
@@ -196,11 +213,13 @@ class Ledger:
 
     @_timed
     def versions(self, group: str) -> list[Version]:
+        """All of a group's versions in order, with the pruned and refused ones. It reads every event."""
         events = self._chain_of(group).events("ModelPosted", *VERSION_EVENTS)
         return History.of(self.plan, events).versions(group)
 
     @_timed
     def prune(self, group: str, rounds: Iterable[int]) -> None:
+        """As coordinator, record that the store no longer keeps these rounds' versions."""
         if listed := list(rounds):
             self._write_in(group, f"the pruning of rounds {listed}", "prune", listed)
 
@@ -208,12 +227,14 @@ class Ledger:
 
     @_timed
     def publish_model(self, group: str, digest: str) -> None:
+        """Vouch for the finished model of this site's group."""
         self._write(
             f"the finished model of {group}", "publishModel", group_number(self.plan, group), _bytes(digest)
         )
 
     @_timed
     def published_model(self, group: str) -> str | None:
+        """The id of a group's finished model, once a majority vouches for it."""
         digest = self._consortium.read("published", group_number(self.plan, group))
         return digest.hex() if any(digest) else None
 
@@ -232,25 +253,30 @@ class Ledger:
 
     @_timed
     def counts(self) -> dict[str, np.ndarray]:
+        """Each site's published tuning counts."""
         return History.of(self.plan, self._consortium.events("CountsPartPosted", "CountsPosted")).counts()
 
     @_timed
     def attest_weights(
         self, weights: Sequence[float], model_ids: Sequence[str], sites: Sequence[str]
     ) -> None:
+        """Cast this hospital's vote for the weights that the counts of `sites` choose."""
         record = np.asarray(weights, "<f8").tobytes(), list(map(_bytes, model_ids)), self._addresses(sites)
         self._write("the ensemble weights", "attestWeights", *record)
 
     @_timed
-    def final_weights(self) -> Weights | None:
+    def final_weights(self) -> AgreedWeights | None:
+        """The ensemble weights, once a majority of hospitals agrees on them."""
         return History.of(self.plan, self._consortium.events("WeightsFinal")).final_weights()
 
     @_timed
     def post_epsilon(self, epsilon: float | None) -> None:
+        """Record this site's ε so far. None says that privacy is off."""
         self._write(f"ε = {epsilon}", "postEpsilon", millionths(epsilon))
 
     @_timed
     def epsilons(self) -> dict[str, float]:
+        """Each site's latest recorded ε."""
         return History.of(
             self.plan, (each for chain in self.contracts for each in chain.events("Spent"))
         ).epsilons()
@@ -270,6 +296,7 @@ class Ledger:
 
     @_timed
     def claim(self) -> None:
+        """Collect this party's share of the reward pool."""
         self._write("the claim", "claim")
 
     def _chain_of(self, group: str) -> Contract:
@@ -318,7 +345,7 @@ class Ledger:
         return {address.lower() for address in contract.read("removed")}
 
     def _follow_removals(self, group: str) -> None:
-        """One chain cannot read another, so a hospital's sites carry the consortium's removals to its own."""
+        """One chain cannot read another, so a hospital's sites copy the consortium's removals to its chain."""
         if group not in self._chains or not (gone := self._removed_from(self._consortium)):
             return
         own = self._chains[group]

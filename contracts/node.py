@@ -1,24 +1,18 @@
-"""A JSON-RPC node, reached through web3's provider.
+"""A JSON-RPC node: asking it, and having it mine a transaction exactly once."""
 
-web3's middleware is left out. It would cost round trips, and it refuses proof-of-authority headers.
-"""
-
-import itertools
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from http import HTTPStatus
+from typing import Any
 from urllib.parse import urlsplit
 
+from contracts import transport
 from contracts.abi import Log, from_hex, to_hex
 from contracts.transaction import Transaction
+from contracts.transport import Request
 from fedward_core.errors import LedgerError, UnreachableError
 from fedward_core.identity import Identity
-
-if TYPE_CHECKING:
-    from web3 import HTTPProvider
 
 REACH_SECONDS = 30.0
 """How long a node may be away, as when it restarts."""
@@ -26,8 +20,14 @@ MINE_SECONDS = 180.0
 LOG_WINDOW = 1000
 """Blocks per log query. Nodes cap the range."""
 BATCH = 100
-
-Request = tuple[str, Sequence[object]]
+STILL_INDEXING = "transaction indexing is in progress"
+"""geth's error for a transaction that it cannot find yet, in place of the standard null."""
+REMEDIES: dict[int, str] = {
+    HTTPStatus.UNAUTHORIZED: "It wants a password or token. Correct those in ledger.rpc.",
+    HTTPStatus.FORBIDDEN: "Ask its operator to allow this machine, and the host name in ledger.rpc "
+    "(Besu's --host-allowlist, geth's --http.vhosts).",
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: "Ask its operator to allow requests of 1 MB.",
+}
 
 
 class NodeError(LedgerError):
@@ -38,21 +38,30 @@ class NodeError(LedgerError):
         self.output = output
 
 
+class _IndexingError(UnreachableError):
+    """The node cannot look a transaction up yet."""
+
+
 @dataclass(frozen=True)
 class Node:
+    """The node at `url`. It holds no state, so threads may share it."""
+
     url: str
 
     def __str__(self) -> str:
         return urlsplit(self.url).netloc.rpartition("@")[2]  # The rest may hold a password or token.
 
     def ask(self, method: str, *parameters: object) -> Any:
+        """The result of one JSON-RPC method."""
         return self.ask_all([(method, parameters)])[0]
 
     def ask_all(self, requests: Sequence[Request]) -> list[Any]:
+        """The results of several requests, in as few round trips as nodes allow."""
         batches = (requests[start : start + BATCH] for start in range(0, len(requests), BATCH))
         return [self._result(reply) for batch in batches for reply in self._post(batch)]
 
     def call(self, to: str, data: bytes, sender: str | None = None) -> bytes:
+        """What the contract at `to` would answer. Nothing is recorded."""
         call = {"to": to, "data": to_hex(data)} | ({"from": sender} if sender else {})
         return from_hex(self.ask("eth_call", call, "latest"))
 
@@ -65,13 +74,11 @@ class Node:
         """
         last = int(self.ask("eth_blockNumber"), 16)
         query = {"topics": topics} | ({"address": address} if address else {})
-        windows = [
-            {"fromBlock": hex(start), "toBlock": hex(min(start + LOG_WINDOW - 1, last))}
-            for start in range(first_block, last + 1, LOG_WINDOW)
-        ]
-        for log in itertools.chain(*self.ask_all([("eth_getLogs", [query | each]) for each in windows])):
-            found = Log(log["address"].lower(), tuple(log["topics"]), log["data"])
-            yield int(log["blockNumber"], 16), log["transactionHash"], found
+        for start in range(first_block, last + 1, LOG_WINDOW):
+            window = {"fromBlock": hex(start), "toBlock": hex(min(start + LOG_WINDOW - 1, last))}
+            for log in self.ask("eth_getLogs", query | window):
+                found = Log(log["address"].lower(), tuple(log["topics"]), log["data"])
+                yield int(log["blockNumber"], 16), log["transactionHash"], found
 
     def send(
         self, identity: Identity, chain_id: int, *, to: str, data: bytes, gas: int, value: int = 0
@@ -99,8 +106,8 @@ class Node:
 
     def _mine(self, transaction: Transaction, sender: str, deadline: float) -> dict[str, Any] | None:
         """The receipt, or None if the nonce went to another transaction or the time is up."""
-        known, refusals = False, 0
-        receipt_of: Request = ("eth_getTransactionReceipt", [transaction.hash])
+        known = False
+        refusals = 0
         for pause in _pauses(deadline):
             refusal = None
             try:
@@ -110,27 +117,37 @@ class Node:
                 if error.output is not None:
                     raise
                 refusal = error  # Nodes word these differently, so the state decides what it means.
-            if receipt := self.ask_all([receipt_of])[0]:
+            if receipt := self._find("eth_getTransactionReceipt", transaction):
                 return receipt
             counts = [self.ask("eth_getTransactionCount", sender, tag) for tag in ("latest", "pending")]
             mined, pending = (int(count, 16) > transaction.nonce for count in counts)
-            known = self.ask("eth_getTransactionByHash", transaction.hash) is not None
-            if mined and not known:
+            found = self._find("eth_getTransactionByHash", transaction)
+            known = bool(found)
+            if mined and found is None:
                 return None
             if refusal and not known and not pending and (refusals := refusals + 1) == 3:
                 raise refusal
             time.sleep(pause)
         return None
 
+    def _find(self, method: str, transaction: Transaction) -> dict[str, Any] | None:
+        """None if the node does not have the transaction, and empty if it cannot tell yet."""
+        try:
+            return self.ask(method, transaction.hash)
+        except _IndexingError:
+            return {}
+
     def _post(self, requests: Sequence[Request]) -> list[Any]:
-        provider: Any = _provider(self.url, os.getpid())
         for pause in _pauses(time.monotonic() + REACH_SECONDS):
             try:
-                replies = provider.make_batch_request(requests)
-            except (OSError, ValueError):  # No connection, an HTTP error, or a reply that was cut short.
+                return transport.exchange(self.url, requests)
+            except transport.RejectedError as error:
+                remedy = REMEDIES.get(error.status, "Check that ledger.rpc is a node's JSON-RPC address.")
+                raise LedgerError(
+                    f"The ledger at {self} refused with HTTP {error.status}. {remedy}"
+                ) from None
+            except (OSError, ValueError):  # No connection, a server's error, or a reply that was cut short.
                 time.sleep(pause)
-                continue
-            return replies if isinstance(replies, list) else [replies]
         raise UnreachableError(
             f"The ledger at {self} did not answer for {REACH_SECONDS:.0f} s. Start it, or check ledger.rpc."
         )
@@ -138,24 +155,12 @@ class Node:
     def _result(self, reply: Any) -> Any:
         if "error" not in reply:
             return reply["result"]
+        message = str(reply["error"].get("message"))
+        if STILL_INDEXING in message:
+            raise _IndexingError(f"The node at {self} is still indexing its transactions. Try again later.")
         data = reply["error"].get("data")
         output = from_hex(data) if isinstance(data, str) and data.startswith("0x") else None
-        raise NodeError(f"The node at {self} refused: {reply['error'].get('message')!s:.200}.", output)
-
-
-@cache
-def _provider(url: str, _process: int) -> "HTTPProvider":
-    """One per node and process, to keep its connections open."""
-    if (parts := urlsplit(url)).scheme not in ("http", "https"):
-        raise LedgerError("A ledger's address starts with http:// or https://. Correct ledger.rpc.")
-    # Importing web3 takes most of a second, which an offline reader should not pay.
-    from requests import Session
-    from web3 import HTTPProvider
-
-    session = Session()
-    # The environment's proxies are for other hosts, and looking them up slows every call.
-    session.trust_env = parts.scheme == "https" or parts.hostname not in ("127.0.0.1", "localhost", "::1")
-    return HTTPProvider(url, {"timeout": REACH_SECONDS, "allow_redirects": False}, session)
+        raise NodeError(f"The node at {self} refused: {message:.200}.", output)
 
 
 def _pauses(deadline: float) -> Iterator[float]:

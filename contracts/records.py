@@ -12,23 +12,24 @@ from eth_hash.auto import keccak
 from contracts import terms
 from contracts.abi import Log, from_hex, to_hex
 from contracts.journal import FILE as JOURNAL
-from contracts.journal import Block, read_blocks
+from contracts.journal import MinedBlock, read_blocks
 from contracts.node import Node
 from contracts.terms import Deployment, Location
 from contracts.transaction import Transaction, sign, signer_of
 from fedward_core.errors import IntegrityError, LedgerError
 from fedward_core.files import write_atomically
+from fedward_core.folders import RunFolder
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from fedward_core.schema import Schema
 
-EVIDENCE = "evidence.gz"
-CHAIN = "chain"
 MAX_EVIDENCE_BYTES = 2 << 30
-"""Unpacked: over a million records."""
+"""The limit once unpacked, which is room for over a million records."""
 
 
-class Record(Schema):
+class SignedRecord(Schema):
+    """One signed transaction, with its block and the events that it caused."""
+
     block: int
     block_hash: str
     timestamp: int
@@ -37,7 +38,7 @@ class Record(Schema):
     logs: tuple[Log, ...]
 
 
-Chains = dict[str | None, tuple[Record, ...]]
+Chains = dict[str | None, tuple[SignedRecord, ...]]
 """By hospital, with None for the consortium."""
 
 
@@ -47,23 +48,27 @@ class Evidence(Schema):
     format: Literal[1] = 1
     study: str
     deployment: Deployment
-    consortium: tuple[Record, ...]
-    hospitals: dict[str, tuple[Record, ...]]
+    consortium: tuple[SignedRecord, ...]
+    hospitals: dict[str, tuple[SignedRecord, ...]]
 
     @property
     def chains(self) -> Chains:
+        """The records of each chain."""
         return {None: self.consortium} | self.hospitals
 
     def save(self, path: Path, identity: Identity) -> None:
+        """Write the export, signed by `identity`."""
         content = self.model_dump_json().encode()
         signature = sign(identity, _signed_hash(content)).hex().encode()
         write_atomically(path, gzip.compress(signature + b"\n" + content, compresslevel=3, mtime=0))
 
     @classmethod
     def load(cls, path: Path, plan: Plan) -> Self:
+        """Read an export, and check that a party of `plan` signed it."""
         try:
             with gzip.open(path) as file:
-                signature, content = file.readline(256), bytearray()
+                signature = file.readline(256)
+                content = bytearray()
                 while len(content) < MAX_EVIDENCE_BYTES and (part := file.read(1 << 20)):
                     content += part
             signer = signer_of(bytes.fromhex(signature.decode()), _signed_hash(content))
@@ -79,22 +84,27 @@ class Evidence(Schema):
         return evidence
 
 
-def load_records(run: Path, plan: Plan) -> Chains:
+def load_records(run: RunFolder, plan: Plan) -> Chains:
     """The evidence, brought up to date from the embedded chain where the run has one."""
-    chains = Evidence.load(run / EVIDENCE, plan).chains if (run / EVIDENCE).exists() else {}
-    if (run / CHAIN / JOURNAL).exists():
-        later = records_in(read_blocks(run / CHAIN), Deployment.load(run / terms.FILE).consortium)
-        check_extends(later, chains.get(None, ()), str(run / CHAIN), EVIDENCE)
+    evidence = run.evidence_file
+    chains = Evidence.load(evidence, plan).chains if evidence.exists() else {}
+    if (run.chain / JOURNAL).exists():
+        later = records_in(read_blocks(run.chain), Deployment.load(run.ledger_file).consortium)
+        check_extends(later, chains.get(None, ()), str(run.chain), evidence.name)
         chains[None] = later
     if not chains.get(None):
-        raise IntegrityError(f"{run} has no ledger records in {EVIDENCE} or {CHAIN}/. Restore either.")
+        raise IntegrityError(
+            f"{run.path} has no ledger records in {evidence.name} or {run.chain.name}/. Restore either."
+        )
     for chain in terms.chains_of(plan):
         if records := chains.get(chain.hospital):
             chain.check_creation(Transaction.decode(from_hex(records[0].raw)))
     return chains
 
 
-def check_extends(chain: tuple[Record, ...], copy: tuple[Record, ...], source: str, copy_source: str) -> None:
+def check_extends(
+    chain: tuple[SignedRecord, ...], copy: tuple[SignedRecord, ...], source: str, copy_source: str
+) -> None:
     """A chain may go on after its export, with claims and revocations, but must hold all of it."""
     for ours, theirs in zip(chain, copy, strict=False):
         if ours != theirs:
@@ -107,15 +117,19 @@ def check_extends(chain: tuple[Record, ...], copy: tuple[Record, ...], source: s
         )
 
 
-def records_in(blocks: Iterable[Block], location: Location) -> tuple[Record, ...]:
+def records_in(blocks: Iterable[MinedBlock], location: Location) -> tuple[SignedRecord, ...]:
+    """One contract's records among an embedded chain's blocks."""
     return tuple(
-        Record(block=block.number, block_hash=block.hash, timestamp=block.timestamp, raw=block.raw, logs=logs)
+        SignedRecord(
+            block=block.number, block_hash=block.hash, timestamp=block.timestamp, raw=block.raw, logs=logs
+        )
         for block in blocks
         if (logs := tuple(log for log in block.logs if log.address == location.address))
     )
 
 
-def records_at(node: Node, location: Location) -> tuple[Record, ...]:
+def records_at(node: Node, location: Location) -> tuple[SignedRecord, ...]:
+    """One contract's records, fetched from a node."""
     found = list(node.logs(location.address, location.first_block))
     numbers = sorted({number for number, _, _ in found})
     fetched = node.ask_all([("eth_getBlockByNumber", [hex(number), True]) for number in numbers])
@@ -126,7 +140,7 @@ def records_at(node: Node, location: Location) -> tuple[Record, ...]:
         transaction = Transaction.from_rpc(sent[name])
         if transaction.hash != name:
             raise LedgerError(f"{name} is not a legacy transaction, the only kind that fedward can export.")
-        record = Record(
+        record = SignedRecord(
             block=number,
             block_hash=blocks[number]["hash"],
             timestamp=int(blocks[number]["timestamp"], 16),

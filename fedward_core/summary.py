@@ -119,6 +119,8 @@ class Summary(Schema):
     seconds: float = 0
     ledger_seconds: float = 0
     """The coordinator's time on the ledger and, in a simulation, the sites' too."""
+    signature: str | None = None
+    """The coordinator's signature on all the other values. `contracts.signed_summary.save_signed` adds it."""
 
     @classmethod
     def load(cls, run: Path) -> Self:

@@ -5,13 +5,15 @@ from pathlib import Path
 
 from clients.results import Scored
 from contracts.history import History
+from contracts.signed_summary import save_signed
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import FedwardError
 from fedward_core.files import whole_lines
+from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from fedward_core.scores.exact import Answered
 from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Figures, Privacy, Summary
-from sim.world import home_of
+from sim.world import COORDINATOR_KEYS, home_of
 
 
 def complete_summary(run: Path) -> Summary:
@@ -54,8 +56,8 @@ def complete_summary(run: Path) -> Summary:
             [str(error), *(f"{site}: {cause}" for cause, site in list(causes.items())[:5])]
         )
     summary = summary.model_copy(update=changes)
-    summary.save(run)
-    return summary
+    save_signed(summary, run, Identity.load(run / COORDINATOR_KEYS))
+    return Summary.load(run)
 
 
 def record_interruption(run: Path, cause: str) -> None:
@@ -69,6 +71,7 @@ def record_interruption(run: Path, cause: str) -> None:
     except (FedwardError, OSError):
         rounds = 0  # It stopped before the contracts were deployed.
     privacy = Privacy.of(plan, spent)
-    Summary(status="failed", error=cause, study=plan.study_id, rounds_completed=rounds, privacy=privacy).save(
-        run
+    summary = Summary(
+        status="failed", error=cause, study=plan.study_id, rounds_completed=rounds, privacy=privacy
     )
+    save_signed(summary, run, Identity.load(run / COORDINATOR_KEYS))

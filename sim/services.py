@@ -21,7 +21,7 @@ def running(run: Path) -> Iterator[None]:
     with ExitStack() as stack:
         rpc, dealer_port = plan.settings.ledger.rpc, 0
         if rpc is None:
-            chain = EmbeddedChain(run / "chain")
+            chain = EmbeddedChain(run / "chain", plan.coordinator.address)
             rpc = chain.start()
             stack.callback(chain.stop)
         if plan.settings.kind == "ensemble":

@@ -6,6 +6,7 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from contracts import evidence
+from contracts.signed_summary import save_signed
 from fedward_core.errors import FedwardError
 from fedward_core.events import Event, EventLog
 from fedward_core.plan import JOINT_GROUP
@@ -54,7 +55,7 @@ def record(study: Study, seconds: float, error: str | None = None) -> None:
         for group in plan.training_groups
     ]
     evidence.export(study.folder, ledger)
-    Summary(
+    summary = Summary(
         status="failed" if error else "completed",
         error=error,
         study=plan.study_id,
@@ -67,4 +68,5 @@ def record(study: Study, seconds: float, error: str | None = None) -> None:
         generated_data=plan.rehearsal,
         seconds=seconds,
         ledger_seconds=ledger.seconds,
-    ).save(study.folder)
+    )
+    save_signed(summary, study.folder, ledger.signer)

@@ -18,11 +18,12 @@ abstract contract Finality is Rewards {
         bytes32 digest;
         uint64 parent;
         uint32 round;
-        uint16 attestations;
-        uint16 refusals;
         Status status;
         bool pruned;
         uint16[] contributors;
+        // In a slot of their own, so that what readers get does not change with each attestation.
+        uint16 attestations;
+        uint16 refusals;
         mapping(address site => Verdict) verdicts;
         mapping(uint256 voter => Tally) tallies;
     }

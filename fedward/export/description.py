@@ -12,6 +12,7 @@ from fedward.views import open_view
 from fedward.views.base import StudyView
 from fedward_core import metrics
 from fedward_core.data.catalogue import Catalogue
+from fedward_core.folders import RunFolder
 from fedward_core.guarantee import Guarantee
 from fedward_core.models.bodies import Channels
 from fedward_core.models.classifier import Classifier
@@ -107,7 +108,7 @@ def describe(
             study=plan.study_id,
             model=model_id,
             round=rounds.get(model_id),
-            contract=terms.Deployment.load(folder / terms.FILE).consortium,
+            contract=terms.Deployment.load(RunFolder(folder).ledger_file).consortium,
         ),
         libraries={name: version(name) for name in ("torch", "timm", "pillow")},
     )

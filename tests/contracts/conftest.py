@@ -4,8 +4,16 @@ from contracts.embedded import EmbeddedChain
 from tests.support.ledger import anvil
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def embedded_rpc(tmp_path_factory):
+    chain = EmbeddedChain(tmp_path_factory.mktemp("chain"))
+    yield chain.start(None)
+    chain.stop()
+
+
+@pytest.fixture(scope="session")
+def served_rpc(tmp_path_factory):
+    """An empty embedded chain with a port."""
     chain = EmbeddedChain(tmp_path_factory.mktemp("chain"))
     yield chain.start()
     chain.stop()

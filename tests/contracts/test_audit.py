@@ -9,10 +9,12 @@ from contracts.audit import audit
 from contracts.embedded import EmbeddedChain
 from contracts.evidence import export
 from contracts.history import History
-from contracts.journal import Block, read_blocks
+from contracts.journal import MinedBlock, read_blocks
 from contracts.records import Evidence
+from contracts.signed_summary import save_signed
 from fedward_core.errors import IntegrityError
 from fedward_core.identity import Identity
+from fedward_core.summary import Summary
 from tests.support.ledger import Study
 
 SITES = {"a1": 4000, "a2": 5000, "b1": 6000}
@@ -27,7 +29,7 @@ SETTINGS = {
 def original(tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
     chain = EmbeddedChain(run / "chain")
-    study = Study(chain.start(), SITES, **SETTINGS)
+    study = Study(chain.start(None), SITES, **SETTINGS)
     study.finish(run)
     study.anchor, study.run = study["a1"].head(), run
     study.versions, study.weights = study["a1"].versions("a"), study["a1"].final_weights()
@@ -65,9 +67,9 @@ def rewrite_chain(run, change):
     """As a host could: with every block hash made right again."""
     blocks = [block.model_dump() for block in read_blocks(run / "chain")]
     change(blocks)
-    rebuilt = [Block(**blocks[0])]
+    rebuilt = [MinedBlock(**blocks[0])]
     for block in blocks[1:]:
-        rebuilt.append(Block(**block | {"number": len(rebuilt), "parent": rebuilt[-1].hash}))
+        rebuilt.append(MinedBlock(**block | {"number": len(rebuilt), "parent": rebuilt[-1].hash}))
     (run / "chain/journal").write_bytes(b"".join(block.line for block in rebuilt))
 
 
@@ -93,6 +95,14 @@ def test_an_untouched_run_passes_and_reads_offline(run, original, source):
     assert (history.versions("a"), history.final_weights()) == (original.versions, original.weights)
 
 
+def test_another_process_runs_every_block_again_and_this_one_need_not(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("contracts.evm.execute", None)
+        assert audit(run).faults == ()
+    monkeypatch.setattr("contracts.replay._MINED_HERE", set())
+    assert audit(run).faults == ()
+
+
 def test_an_altered_or_deleted_model_is_named(run, original):
     altered, deleted = (run / "store" / version.digest for version in original.versions[1:])
     altered.write_bytes(b"other")
@@ -113,6 +123,7 @@ def test_an_altered_or_deleted_model_is_named(run, original):
         (("rounds_completed",), 3, "rounds_completed"),
         (("privacy",), "none", "cannot be read"),
         (("privacy", "noise"), "coordinator", "privacy.noise"),
+        (("privacy", "unit"), "patient", "privacy.unit"),
         (("study",), "0" * 64, "gives the study"),
         (("models", "a"), "0" * 64, "gives the models"),
         (("models",), {}, "gives the models"),
@@ -120,9 +131,38 @@ def test_an_altered_or_deleted_model_is_named(run, original):
         (("certified",), True, "cannot be read"),
     ],
 )
-def test_an_altered_summary_is_named(run, keys, value, named):
+def test_a_false_summary_is_named_even_if_the_coordinator_signs_it(run, original, keys, value, named):
     edit_json(run / "summary.json", *keys, value=value)
+    if named != "cannot be read":
+        save_signed(Summary.load(run), run, original.keys["coordinator"])
     assert named in faults(run)
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (("status",), "failed"),
+        (("generated_data",), True),
+        (("seconds",), 1),
+        (("privacy", "unit_source"), "the column MRN"),
+        (
+            ("test",),
+            {"exact": True, "images": 9, "accuracy": 1, "balanced_accuracy": 1, "auc": 1, "recall": {}},
+        ),
+        (("signature",), None),
+        (("signature",), "00"),
+    ],
+)
+def test_any_other_change_to_the_summary_breaks_its_signature(run, keys, value):
+    edit_json(run / "summary.json", "rounds_completed", value=2)  # Only its layout changes.
+    assert audit(run).ok
+    edit_json(run / "summary.json", *keys, value=value)
+    assert "not what the coordinator signed" in faults(run)
+
+
+def test_a_summary_signed_by_a_site_is_refused(run, original):
+    save_signed(Summary.load(run), run, original.keys["a1"])
+    assert "not what the coordinator signed" in faults(run)
 
 
 @pytest.mark.parametrize("source", ["chain", "evidence"])
@@ -201,6 +241,7 @@ def test_only_a_remembered_block_shows_a_cut_that_the_summary_was_made_to_fit(ru
     keep_only(run, source)
     rewrite_chain(run, list.pop) if source == "chain" else rewrite_evidence(run, original, list.pop)
     edit_json(run / "summary.json", "status", value="failed")
+    save_signed(Summary.load(run), run, original.keys["coordinator"])
     assert audit(run).ok
     assert "cut off" in faults(run, anchors=[original.anchor])
 

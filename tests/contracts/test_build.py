@@ -1,39 +1,36 @@
 import json
-import subprocess
 
 import pytest
 
 from contracts import abi
-from contracts.build import SETTINGS, SOLIDITY, compile_contract, request_for
+from contracts.build import SLITHER, SOLIDITY, build_digest, compile_contract, serious_findings
 from contracts.node import Node
 from contracts.records import records_at
 from contracts.transaction import Transaction
+from fedward_core.identity import Identity
 from fedward_core.settings import MAX_SITES
-from tests.support.ledger import TOOLS, Study, digest, require_solc
+from tests.support.ledger import Study, digest, require_solc
 
 
+def test_the_shipped_json_was_built_from_this_solidity():
+    """The build compiles it and runs Slither. The two slow tests below do both again."""
+    shipped = json.loads(abi.SHIPPED.read_bytes())
+    digest = build_digest(SOLIDITY, shipped["abi"], shipped["bytecode"])
+    assert shipped["build"] == digest, "Run python -m contracts.build."
+
+
+@pytest.mark.slow
 def test_the_shipped_json_is_what_the_solidity_compiles_to():
     require_solc()
     assert abi.SHIPPED.read_text() == compile_contract(SOLIDITY, "Study"), "Run python -m contracts.build."
 
 
-def test_slither_finds_nothing_of_medium_or_high_severity(tmp_path):
+@pytest.mark.slow
+def test_slither_finds_nothing_of_medium_or_high_severity():
     require_solc()
-    slither = TOOLS.parent / "slither" / "bin" / "slither"
-    if not slither.exists():
+    if not SLITHER.exists():
         pytest.skip("Slither is not installed. `make test` installs it when Node is present.")
-    # Slither reads only the syntax tree, so it need not wait for the optimiser.
-    request = request_for(SOLIDITY) | {"settings": {"evmVersion": SETTINGS["evmVersion"], "viaIR": True}}
-    (tmp_path / "request.json").write_text(json.dumps(request))
-    options = "--compile-force-framework", "solc-json", "--solc", SOLIDITY / "solc", "--json", "-"
-    command = [slither, tmp_path / "request.json", *options]
-    result = subprocess.run(command, cwd=SOLIDITY, capture_output=True, text=True, timeout=300)
-    assert result.stdout, result.stderr
-    report = json.loads(result.stdout)
-    assert report["success"], report["error"]
-    findings = report["results"]["detectors"]
-    assert findings, "Slither did not even notice the contract's use of timestamps."
-    assert [each["description"] for each in findings if each["impact"] in ("High", "Medium")] == []
+    assert serious_findings() == []
 
 
 def test_every_refusal_has_plain_words():
@@ -51,10 +48,12 @@ def update_gas(study):
 
 
 def test_gas_per_update_grows_with_neither_sites_nor_rounds(rpc):
-    most = []
+    most, coordinator = [], Identity.generate()
     for sites, rounds in ((3, 3), (3, 10), (15, 3)):
         sizes = {chr(97 + number): 10 for number in range(sites)}
-        study = Study(rpc, sizes)
+        study = Study(
+            rpc, sizes, keys={name: Identity.generate() for name in sizes} | {"coordinator": coordinator}
+        )
         for round_ in range(rounds):
             study.train(round_, list(sizes))
         most.append(max(update_gas(study)[sites:]))

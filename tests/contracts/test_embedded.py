@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 import pytest
 import requests
-from eth_account import Account
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -55,6 +54,22 @@ def test_sigkill_mid_stream_loses_and_doubles_nothing(tmp_path):
                 study["a1"].require(anchor)
             spent = [event.values[1] for event in study.coordinator.contracts[0].events("Spent")]
     assert spent == [epsilon * 10**6 for epsilon in range(1, 31)]
+
+
+def test_a_chain_without_a_port_is_reached_by_calls_from_any_thread(own_chain, monkeypatch):
+    monkeypatch.setattr("socket.socket", None)
+    study = Study(own_chain.start(None), {f"{letter}1": 10 for letter in "abcd"})
+
+    def post(site):
+        for round_ in range(5):
+            study[site.name].post_update("all", round_, digest(site, round_), study.plan.study_id, 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(post, study.plan.members))
+    assert len(study.coordinator.contracts[0].events("UpdatePosted")) == 20
+    own_chain.stop()
+    with pytest.raises(LedgerError, match="has stopped"):
+        study.coordinator.removed()
 
 
 def test_a_half_written_block_is_dropped(own_chain):
@@ -148,15 +163,15 @@ def test_a_call_changes_nothing_and_a_transaction_counts_once_on_one_chain(embed
     ],
     ids=range(8),
 )
-def test_a_malformed_request_is_refused_and_the_chain_goes_on(embedded_rpc, body, headers, status):
+def test_a_malformed_request_is_refused_and_the_chain_goes_on(served_rpc, body, headers, status):
     with requests.Session() as session:
         session.trust_env = False
-        request = requests.Request("POST", embedded_rpc, data=body).prepare()
+        request = requests.Request("POST", served_rpc, data=body).prepare()
         request.headers.update({"Content-Type": "application/json"} | headers)
         reply = session.send(request, timeout=30)
     assert reply.status_code == status
     assert status != 200 or "error" in reply.json()
-    assert Node(embedded_rpc).ask("eth_chainId") == hex(CHAIN_ID)
+    assert Node(served_rpc).ask("eth_chainId") == hex(CHAIN_ID)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -167,6 +182,8 @@ def test_a_malformed_request_is_refused_and_the_chain_goes_on(embedded_rpc, body
     chain_id=st.integers(1, 2**53),
 )
 def test_transactions_are_signed_as_eth_account_signs_them(numbers, to, data, chain_id):
+    from eth_account import Account
+
     key, (nonce, price, gas, value) = Identity(bytes.fromhex(digest()), bytes(32)), numbers
     ours = Transaction(nonce, price, gas, to, value, data).signed(key, chain_id)
     fields = {"nonce": nonce, "gasPrice": price, "gas": gas, "to": to, "value": value, "data": data}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from contracts.history import Weights, pack_counts
+from contracts.history import AgreedWeights, pack_counts
 from contracts.ledger import Ledger
 from contracts.node import Node
 from contracts.records import records_at
@@ -62,7 +62,7 @@ def test_weights_need_most_hospitals_however_many_sites_each_has(study):
     assert study.coordinator.final_weights() is None
     for site in ("c1", "c1", "b1"):
         study[site].attest_weights(true, MODELS, ["a1"])
-    assert study.coordinator.final_weights() == Weights(true, MODELS, ("a1",))
+    assert study.coordinator.final_weights() == AgreedWeights(true, MODELS, ("a1",))
 
 
 def test_weights_must_rest_on_final_models_and_posted_counts(study):

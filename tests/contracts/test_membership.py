@@ -97,7 +97,7 @@ def test_members_can_leave_after_the_study_closes(rpc):
     assert study.coordinator.removed() == {"a2", "c1"}
 
 
-def test_a_site_verifies_the_code_and_terms(rpc, monkeypatch):
+def test_a_site_verifies_the_code_and_terms(rpc, own_chain, monkeypatch):
     study = Study(rpc, SITES, register=False)
     study["a1"].verify()
     other = Study(rpc, SITES, register=False, keys=study.keys)
@@ -108,7 +108,7 @@ def test_a_site_verifies_the_code_and_terms(rpc, monkeypatch):
     fund(rpc, stranger.address)
     with pytest.raises(LedgerError, match="Only the plan's coordinator"):
         deploy(study.plan, stranger, rpc)
-    copy = Contract.create(Node(rpc), Terms(study.plan), stranger)
+    copy = Contract.create(Node(own_chain.start(None)), Terms(study.plan), stranger)
     with pytest.raises(IntegrityError, match="not created from this plan"):
         copy.verify()
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,7 +12,7 @@ import pytest
 
 from contracts.audit import audit
 from contracts.ledger import Ledger
-from contracts.node import Node
+from contracts.node import Node, NodeError
 from fedward_core.errors import LedgerError, UnreachableError
 from tests.support.ledger import Study, anvil, digest
 
@@ -29,6 +30,10 @@ print(ledger.standing("a1"), flush=True)
 for round in range(8, 16):
     ledger.post_update("all", round, hashlib.sha256(repr((round,)).encode()).hexdigest(), plan.study_id, 1)
 """
+
+
+class Status(Exception):
+    """Has the relay answer with this HTTP status."""
 
 
 @contextmanager
@@ -49,9 +54,13 @@ def relay(rpc, meddle):
                 replies = list(map(reply, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
             except ConnectionError:
                 return
+            except Status as status:
+                self.send_response_only(*status.args)
+                self.end_headers()
+                return
             self.send_response_only(200)
             self.end_headers()
-            self.wfile.write(json.dumps(replies).encode())
+            self.wfile.write(json.dumps(replies[::-1]).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -85,7 +94,9 @@ def test_a_lost_message_neither_loses_nor_doubles_a_record(rpc, lost):
     assert Node(rpc).ask("eth_getTransactionCount", study.keys["coordinator"].address, "latest") == "0x3"
 
 
-def test_threads_and_processes_can_share_a_key(rpc, tmp_path):
+@pytest.mark.parametrize("chain", ["embedded", "anvil"])
+def test_threads_and_processes_can_share_a_key(chain, request, own_chain, tmp_path):
+    rpc = own_chain.start() if chain == "embedded" else request.getfixturevalue("anvil_rpc")
     study = Study(rpc, SITES)
     study.plan.save(tmp_path / "plan.json")
     study.deployment.save(tmp_path / "ledger.json")
@@ -114,10 +125,41 @@ def test_a_node_with_authority_headers_and_a_capped_log_range_works(rpc, tmp_pat
 
     monkeypatch.setattr("contracts.node.LOG_WINDOW", 5)
     with relay(rpc, like_besu) as url:
+        url = url.replace("127.0.0.1", "localhost")  # So that it goes through web3, as any remote node does.
         study = Study(url, SITES, kind="ensemble", ledger={"keep_versions": 2})
         study["a1"].verify()
         study.finish(tmp_path)
         assert audit(tmp_path, rpc=url, anchors=[study["a1"].head()]).faults == ()
+
+
+@pytest.mark.parametrize("hidden", ["eth_getTransactionReceipt", "eth_getTransactionByHash"])
+def test_a_write_waits_while_geth_is_indexing_and_is_mined_once(embedded_rpc, hidden):
+    study, calls = Study(embedded_rpc, SITES), Counter()
+
+    def indexing(request, forward):
+        calls[method := request["method"]] += 1
+        if method in (hidden, "eth_getTransactionReceipt") and calls["eth_getTransactionReceipt"] <= 4:
+            raise NodeError("transaction indexing is in progress")
+        return forward()
+
+    with relay(embedded_rpc, indexing) as url:
+        Ledger(study.plan, study.deployment, url, study.keys["a1"]).post_epsilon(1)
+    assert (calls["eth_getTransactionReceipt"], calls["eth_gasPrice"]) == (5, 1)
+    assert len(study.coordinator.contracts[0].events("Spent")) == 1
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize(
+    ("status", "remedy"), [(401, "password"), (403, "host-allowlist"), (404, "JSON-RPC")]
+)
+def test_an_http_refusal_is_named_at_once_and_a_busy_node_is_asked_again(embedded_rpc, host, status, remedy):
+    statuses = [status, 429, 503]
+
+    def refuse(*_):
+        raise Status(statuses.pop())
+
+    with relay(embedded_rpc, refuse) as url, pytest.raises(LedgerError, match=f"HTTP {status}.*{remedy}"):
+        Node(url.replace("127.0.0.1", host)).ask("eth_chainId")
 
 
 def test_a_node_that_charges_for_gas_mines_slowly_and_restarts_works(tmp_path):

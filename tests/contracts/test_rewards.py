@@ -95,7 +95,8 @@ def test_a_reentrant_claim_is_paid_once(rpc, greedy_code):
     node, keys = Node(rpc), {name: Identity.generate() for name in ("coordinator", "a1", "b1")}
     owner, chain_id = keys["b1"], int(node.ask("eth_chainId"), 16)
     fund(rpc, owner.address)
-    greedy = node.send(owner, chain_id, to="", data=greedy_code, gas=10**6).contract
+    fund(rpc, keys["coordinator"].address)
+    greedy = node.send(keys["coordinator"], chain_id, to="", data=greedy_code, gas=10**6).contract
     keys["b1"] = SimpleNamespace(address=greedy, public_key=owner.public_key)
     study = Study(rpc, {"a1": 30, "b1": 10}, keys=keys, register=False, ledger={"reward_pool": 100})
     root = bytes.fromhex(study.plan.study_id)

@@ -13,6 +13,7 @@ import pytest
 from contracts.evidence import export
 from contracts.ledger import Ledger, deploy
 from contracts.node import Node
+from contracts.signed_summary import save_signed
 from fedward_core.dp.schedule import Schedule
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
@@ -130,8 +131,10 @@ class Study:
         """Leave the folder of a study that has ended."""
         self.plan.save(run / "plan.json")
         self.deployment.save(run / "ledger.json")
-        privacy = Privacy.of(self.plan.settings.privacy, spent)
-        Summary(study=self.plan.study_id, privacy=privacy, **summary).save(run)
+        privacy = Privacy.of(self.plan, spent)
+        save_signed(
+            Summary(study=self.plan.study_id, privacy=privacy, **summary), run, self.keys["coordinator"]
+        )
         export(run, self.coordinator)
 
     def _party(self, name):

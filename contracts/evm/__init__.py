@@ -1,6 +1,11 @@
-"""py-evm's interpreter over a flat dictionary: its tries and blocks would cost more than the contract."""
+"""The one adapter to py-evm's internals: its interpreter, run over a flat dictionary.
 
+py-evm's own tries and blocks would cost more time than the contract does.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from eth.vm.execution_context import ExecutionContext
@@ -11,6 +16,7 @@ from eth_hash.auto import keccak
 from eth_typing import Address, BlockNumber, Hash32
 
 from contracts.abi import Log, from_hex, to_hex
+from contracts.evm.shortcuts import ShortcutComputation
 from contracts.transaction import MAX_GAS, Transaction, created_address
 
 State = dict[str, str]
@@ -18,36 +24,48 @@ State = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Execution:
+    """What running one transaction did."""
+
     succeeded: bool
     output: bytes
     gas_used: int
     logs: tuple[Log, ...]
     writes: State
+    reads: Mapping[str, str | None] | None = None
+    """All of the state that it depended on. None if it also depended on the time or the block."""
+
+    def holds_in(self, state: State) -> bool:
+        """Whether the same transaction would do the same in `state`."""
+        return self.reads is not None and all(state.get(key) == value for key, value in self.reads.items())
 
 
 def read(state: State, address: str, field: str) -> str:
+    """One field of an account in hex, or empty if it was never set."""
     return state.get(_key(from_hex(address), field), "")
 
 
-def execute(state: State, transaction: Transaction, *, sender: str, block: int, timestamp: int) -> Outcome:
+def execute(state: State, transaction: Transaction, *, sender: str, block: int, timestamp: int) -> Execution:
     """Run `transaction` free of charge, leaving `state` as it is. A new contract's pool is minted."""
     accounts = _Accounts(state)
     context = ExecutionContext(
         Address(bytes(20)), timestamp, BlockNumber(block), 0, Hash32(bytes(32)), MAX_GAS, (), 0, 0
     )
     world = _World(accounts, context)
-    origin, data, creates = Address(from_hex(sender)), transaction.data, not transaction.to
+    origin = Address(from_hex(sender))
+    data = transaction.data
+    creates = not transaction.to
     target = Address(transaction.to or from_hex(created_address(sender, transaction.nonce)))
+    # What Ethereum charges before any code runs: for the transaction, for a creation, and for each byte.
     intrinsic = 21_000 + 32_000 * creates + 16 * len(data) - 12 * data.count(0)
     if not intrinsic <= transaction.gas <= MAX_GAS:
-        return Outcome(False, b"", 0, (), {})
+        return Execution(False, b"", 0, (), {})
     accounts.increment_nonce(origin)
     accounts.warm |= {origin, target}
     if creates:
         world.delta_balance(origin, transaction.value)
     if transaction.value > accounts.get_balance(origin):
-        return Outcome(False, b"", 0, (), {})
+        return Execution(False, b"", 0, (), {})
     message = Message(
         gas=transaction.gas - intrinsic,
         to=Address(transaction.to),
@@ -66,7 +84,14 @@ def execute(state: State, transaction: Transaction, *, sender: str, block: int, 
         for address, topics, content in result.get_log_entries()
     )
     used -= min(result.get_gas_refund(), used // 5)
-    return Outcome(result.is_success, result.output, used, logs, accounts.writes)
+    return Execution(
+        result.is_success,
+        result.output,
+        used,
+        logs,
+        accounts.writes,
+        None if world.used_block else accounts.reads,
+    )
 
 
 def _key(address: bytes, field: str | int) -> str:
@@ -81,11 +106,12 @@ class _Accounts:
     def __init__(self, state: State) -> None:
         self.state = state
         self.writes: State = {}
+        self.reads: dict[str, str | None] = {}
         self.warm: set[object] = set()
 
     def get_storage(self, address: bytes, slot: int | str, from_journal: bool = True) -> int:
         key = _key(address, slot)
-        return int((from_journal and self.writes.get(key)) or self.state.get(key, "0"), 16)
+        return int((from_journal and self.writes.get(key)) or self._read(key) or "0", 16)
 
     def set_storage(self, address: bytes, slot: int | str, value: int) -> None:
         self.writes[_key(address, slot)] = f"{value:x}"
@@ -104,7 +130,7 @@ class _Accounts:
 
     def get_code(self, address: bytes) -> bytes:
         key = _key(address, "code")
-        return bytes.fromhex(self.writes.get(key) or self.state.get(key, ""))
+        return _code_from(self.writes.get(key) or self._read(key) or "")
 
     def set_code(self, address: bytes, code: bytes) -> None:
         self.writes[_key(address, "code")] = code.hex()
@@ -145,8 +171,32 @@ class _Accounts:
     def commit(self, checkpoint: object) -> None:
         """The writes are already in place."""
 
+    def _read(self, key: str) -> str | None:
+        value = self.reads[key] = self.state.get(key)
+        return value
+
+
+@lru_cache(maxsize=32)
+def _code_from(text: str) -> bytes:
+    return bytes.fromhex(text)
+
 
 class _World(ShanghaiState):
+    """py-evm's state, without a database behind it."""
+
+    computation_class = ShortcutComputation  # type: ignore[assignment]
+
     def __init__(self, accounts: Any, context: ExecutionContext) -> None:
         self._account_db = accounts
         self.execution_context = context
+        self.used_block = False
+
+    @property
+    def timestamp(self) -> int:
+        self.used_block = True
+        return super().timestamp
+
+    @property
+    def block_number(self) -> BlockNumber:
+        self.used_block = True
+        return super().block_number
