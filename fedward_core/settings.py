@@ -1,5 +1,6 @@
 """What a user can set about a study. Each default and bound stands here once; the studies override them."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
@@ -52,6 +53,43 @@ class DataSettings(Schema):
     """The share of patients kept for validation, where the data names no split."""
     test_fraction: Annotated[float, Field(gt=0, le=0.45)] = 0.15
     """The share of patients kept for testing, where the data names no split."""
+    from_train: tuple[Literal["val", "test"], ...] | None = None
+    """Splits to take from the patients that the data marks for training. Empty means those that have no folder."""
+    layout: str | None = None
+    """What each level of folders is, from `split`, `site`, `class`, `patient` and `*`, as in `class/patient`."""
+    exclude: tuple[str, ...] = ()
+    """Folders or patterns of files to leave out of a folder of images, such as `unlabelled` or `*_thumb.png`."""
+    patient_pattern: str | None = None
+    """A regular expression whose first group finds the patient id in an image's path."""
+    patient_ids: Literal["shared", "per_site", "per_folder"] | None = None
+    """Whether an id means one person everywhere, or each site or class folder numbers its own patients."""
+    similar_ids: Literal["same", "different"] | None = None
+    """Whether ids that differ only in leading zeros or punctuation, such as `007` and `7`, are one person."""
+    placeholders: tuple[str, ...] = ()
+    """Further patient ids that name nobody, and are read as empty."""
+    unit: Literal["patient", "lesion", "case"] | None = None
+    """What the ids stand for, where their column's name misleads."""
+    uncertain: Literal["ignore", "negative", "positive"] = "ignore"
+    """How to read a finding that is marked -1. `ignore` leaves it out of training and scores."""
+    blank: Literal["ignore", "negative"] | None = None
+    """How to read a blank among findings. Empty means negative in a finding's column, and a problem in a list."""
+
+    @field_validator("layout")
+    @classmethod
+    def _refuse_unknown_levels(cls, layout: str | None) -> str | None:
+        roles = [role for role in (layout or "class").split("/") if role != "*"]
+        if "class" not in roles or len(set(roles) & {"split", "site", "class", "patient"}) < len(roles):
+            raise ValueError(f'"{layout}" must name class, and may name split, site and patient, each once.')
+        return layout
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _refuse_broken_patterns(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f'"{pattern}" is not a regular expression: {error}.') from None
+        return pattern
 
 
 class PartitionSettings(Schema):

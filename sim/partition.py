@@ -1,15 +1,24 @@
-"""Dealing one data set out to simulated hospitals and their sites, by whole patients."""
+"""Dealing one data set out to simulated hospitals and their sites, by whole patients.
 
+A patient's site depends on the settings, the seed and that patient's own rows alone. Dealing by rank or quota
+would give more even shares, but then removing one patient would move others, and the study's ε would not hold.
+"""
+
+import hashlib
 import string
+from bisect import bisect
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedward_core.data.catalogue import SPLITS, Catalogue, Record
-from fedward_core.data.listing import some
+from fedward_core.data.catalogue import Catalogue, Record
+from fedward_core.data.spelling import fold, some
 from fedward_core.errors import DataError
 from fedward_core.settings import MAX_SITES, PartitionSettings
+
+EVEN_SHARE = 0.02
+"""This much of each class is shared evenly under a Dirichlet skew, so that no hospital's share is nothing."""
 
 Patient = list[Record]
 """All of one patient's records. They share a split."""
@@ -17,6 +26,8 @@ Patient = list[Record]
 
 @dataclass(frozen=True)
 class Share:
+    """One site's part of the data."""
+
     site: str
     hospital: str
     catalogue: Catalogue
@@ -24,44 +35,51 @@ class Share:
 
 @dataclass(frozen=True)
 class Partition:
+    """Every site's share, and sentences for the user about them."""
+
     shares: tuple[Share, ...]
     notes: tuple[str, ...]
 
 
 def partition(catalogue: Catalogue, settings: PartitionSettings, seed: int) -> Partition:
-    """Give every record to exactly one site, and every site some training images."""
-    random = np.random.default_rng(seed)
+    """Give every record to exactly one site. A site that is left without training images is an error."""
     grouped: dict[str, Patient] = defaultdict(list)
     for record in catalogue.records:
         grouped[record.patient].append(record)
-    # Sorted first, so that the order of a table's rows changes nothing.
-    ids = sorted(grouped)
-    patients = [grouped[ids[index]] for index in random.permutation(len(ids))]
+    # In the order of their hashes, so that the order of a table's rows changes nothing.
+    patients = [grouped[id_] for id_ in sorted(grouped, key=lambda id_: _position(id_, "order", seed))]
 
     notes: list[str] = []
     if settings.by == "site" or (settings.by == "auto" and any(r.site for r in catalogue.records)):
         hospitals = _by_site_column(patients, notes)
     else:
         _refuse_too_few("The data", patients, settings.hospitals * settings.sites_per_hospital)
-        if settings.by == "dirichlet":
-            dealt = _by_dirichlet(patients, settings, random)
-        else:
-            dealt = _evenly(patients, settings.hospitals)
-        hospitals = {f"hospital-{number}": own for number, own in enumerate(dealt, 1)}
+        hospitals = _by_hash(patients, catalogue, settings, seed)
     if (sites := len(hospitals) * settings.sites_per_hospital) > MAX_SITES:
         raise DataError(f"That makes {sites:,} sites, over the limit of {MAX_SITES}. Use fewer hospitals.")
 
     shares = []
     for hospital, own in hospitals.items():
         _refuse_too_few(f'Hospital "{hospital}"', own, settings.sites_per_hospital)
-        for index, held in enumerate(_evenly(own, settings.sites_per_hospital)):
+        hands: list[list[Patient]] = [[] for _ in range(settings.sites_per_hospital)]
+        for patient in own:
+            hands[int(_position(patient[0].patient, "site", seed) * len(hands))].append(patient)
+        for index, held in enumerate(hands):
             site = hospital if settings.sites_per_hospital == 1 else f"{hospital}-{_letters(index)}"
+            _refuse_too_few(f'Site "{site}"', held, 1)
             records = tuple(replace(record, site=site) for patient in held for record in patient)
             shares.append(Share(site, hospital, replace(catalogue, records=records, notes=())))
     for split in ("val", "test"):
         if lacking := [s.site for s in shares if all(r.split != split for r in s.catalogue.records)]:
             notes.append(f"There are no {split} images at {some(lacking)}.")
     return Partition(tuple(shares), tuple(notes))
+
+
+def _position(patient: str, purpose: str, seed: int) -> float:
+    """A number from 0 up to 1 that is fixed by the patient's id, and unrelated for other purposes and seeds."""
+    id_ = fold(patient).encode(errors="surrogateescape")
+    digest = hashlib.blake2b(id_, digest_size=6, key=f"{purpose} {seed}".encode()).digest()
+    return int.from_bytes(digest) / 2**48
 
 
 def _by_site_column(patients: list[Patient], notes: list[str]) -> dict[str, list[Patient]]:
@@ -73,7 +91,7 @@ def _by_site_column(patients: list[Patient], notes: list[str]) -> dict[str, list
         counts = Counter(record.site or "" for record in patient)
         for site in counts:
             hospitals.setdefault(site, [])
-        hospitals[min(counts, key=lambda site: (-counts[site], site))].append(patient)
+        hospitals[min(counts, key=lambda site: (-counts[site], fold(site)))].append(patient)
         moved += len(counts) > 1
     if moved:
         who = "1 patient was" if moved == 1 else f"{moved:,} patients were"
@@ -81,44 +99,31 @@ def _by_site_column(patients: list[Patient], notes: list[str]) -> dict[str, list
     return dict(sorted(hospitals.items()))
 
 
-def _evenly(patients: list[Patient], count: int) -> list[list[Patient]]:
-    """Deal like cards, so that every hand has a like share of each split and class."""
-    ordered = [patient for stratum in _strata(patients) for patient in stratum]
-    return [ordered[start::count] for start in range(count)]
-
-
-def _by_dirichlet(
-    patients: list[Patient], settings: PartitionSettings, random: np.random.Generator
-) -> list[list[Patient]]:
-    """Draw each class's shares once, so that a hospital's three splits are skewed alike."""
-    classes = 1 + max(patient[0].label for patient in patients)
-    bounds = random.dirichlet([settings.alpha] * settings.hospitals, classes).cumsum(axis=1)
-    training: list[list[Patient]] = [[] for _ in range(settings.hospitals)]
-    held_out: list[list[Patient]] = [[] for _ in range(settings.hospitals)]
-    for stratum in _strata(patients):
-        cuts = [0, *np.rint(bounds[stratum[0][0].label, :-1] * len(stratum)).astype(int), len(stratum)]
-        for index, hand in enumerate(training if stratum[0][0].split == "train" else held_out):
-            hand += stratum[cuts[index] : cuts[index + 1]]
-    # A strong skew can leave a hospital with too few patients to train; the largest makes up for it.
-    for hand in training:
-        while len(hand) < settings.sites_per_hospital:
-            hand.append(max(training, key=len).pop())
-    return [first + rest for first, rest in zip(training, held_out, strict=True)]
-
-
-def _strata(patients: list[Patient]) -> list[list[Patient]]:
-    """Patients by split, training first, and then by class."""
-    strata = defaultdict(list)
+def _by_hash(
+    patients: list[Patient], catalogue: Catalogue, settings: PartitionSettings, seed: int
+) -> dict[str, list[Patient]]:
+    """Each class's shares are drawn once from the seed, so a hospital's three splits are skewed alike."""
+    count, classes = settings.hospitals, len(catalogue.classes)
+    # The last row is for patients who show no class, as with several findings they may.
+    shares = np.full((classes + 1, count), 1 / count)
+    if settings.by == "dirichlet":
+        skewed = np.random.default_rng(seed).dirichlet([settings.alpha] * count, classes + 1)
+        shares = (1 - EVEN_SHARE) * skewed + EVEN_SHARE * shares
+    bounds = dict(zip((*catalogue.classes, None), shares.cumsum(axis=1)[:, :-1].tolist(), strict=True))
+    dealt: list[list[Patient]] = [[] for _ in range(count)]
     for patient in patients:
-        strata[SPLITS.index(patient[0].split), patient[0].label].append(patient)
-    return [strata[key] for key in sorted(strata)]
+        shown = Counter(name for record in patient for name in catalogue.names_of(record.label))
+        main = min(shown, key=lambda name: (-shown[name], name), default=None)
+        dealt[bisect(bounds[main], _position(patient[0].patient, "hospital", seed))].append(patient)
+    return {f"hospital-{number}": own for number, own in enumerate(dealt, 1)}
 
 
 def _refuse_too_few(owner: str, patients: list[Patient], sites: int) -> None:
     if (count := sum(patient[0].split == "train" for patient in patients)) < sites:
+        wanted = "" if sites == 1 else f" for {sites} sites"
         raise DataError(
-            f"{owner} has {count} training patients for {sites} sites, and each site needs one. Add data, "
-            "lower partition.hospitals or partition.sites_per_hospital, or set partition.by=iid."
+            f"{owner} has {count} training patients{wanted}, and each site needs one. Add data, lower "
+            "partition.hospitals or partition.sites_per_hospital, set partition.by=iid, or try another seed."
         )
 
 

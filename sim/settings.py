@@ -22,6 +22,11 @@ class SimulationSettings(StudySettings):
     """The safetensors files, by absolute path, that `model.weights_sha256` refers to."""
     continue_from: Earlier | None = None
 
+    @property
+    def chosen_task(self) -> str | None:
+        """The task if the user set one. Otherwise a simulation reads it from the data."""
+        return self.task if "task" in self.model_fields_set else None
+
     def study(self, **changes: object) -> StudySettings:
         values = self.model_dump(include=set(StudySettings.model_fields))
         return StudySettings.parse(values | changes, source="settings")

@@ -23,10 +23,13 @@ def add_commands(commands: Commands) -> None:
     )
     parser.add_argument("path", metavar="PATH", help="a table, a folder of class folders, or an .npz")
     parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="data.columns.*, data.aliases.*, classes"
+        "overrides", nargs="*", metavar="KEY=VALUE", help="data.*, classes, task: see docs/data.md"
     )
     parser.add_argument(
         "--sheet", type=Path, default=Path("contact-sheet.png"), help="where the contact sheet goes"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print the counts, notes and every problem as JSON"
     )
 
 
@@ -61,4 +64,11 @@ def check_data(arguments: Namespace) -> int:
     from fl_app.config import settings_from
 
     settings = settings_from([*arguments.overrides, f"data.path={arguments.path}"])
-    return check(settings.data, classes=settings.classes, sheet=arguments.sheet)
+    return check(
+        settings.data,
+        classes=settings.classes,
+        task=settings.chosen_task,
+        model=settings.model,
+        sheet=arguments.sheet,
+        as_json=arguments.json,
+    )

@@ -4,19 +4,23 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward_core.data.id_units import unit_of_ids
-from fedward_core.data.listing import fold, some, tidy
+from fedward_core.data.listing import SPLITS, Split
+from fedward_core.data.spelling import fold, some, tidy
 from fedward_core.errors import DataError
 from fedward_core.files import write_atomically
 from fedward_core.unit import Unit
 
-Split = Literal["train", "val", "test"]
-SPLITS: tuple[Split, ...] = get_args(Split)
+__all__ = ["NOT_LABELLED", "SPLITS", "UNNAMED", "Catalogue", "Label", "Record", "Split"]
+
+Label = int | tuple[int, ...]
+"""The index of a class or grade. With several findings it has one mark for each: 1, 0 or `NOT_LABELLED`."""
+NOT_LABELLED = -1
 FORMAT = 2
 UNNAMED = "image:"
 """How `Record.patient` begins where the data names nobody, so that the image stands for itself."""
@@ -24,10 +28,11 @@ UNNAMED = "image:"
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """One example: an image with its label, patient, site and split."""
+
     image: str
     """An absolute reference that `read_images` understands."""
-    label: int
-    """An index into the catalogue's classes."""
+    label: Label
     patient: str
     """Never empty: where the data names no patient, the image stands for itself."""
     site: str | None
@@ -40,6 +45,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The examples of one data set or site, with what is known of them as a whole."""
+
     classes: tuple[str, ...]
     records: tuple[Record, ...]
     generated: bool = False
@@ -51,6 +58,8 @@ class Catalogue:
     """How the unit is known, as a phrase such as `the column "MRN"`. It names no patient."""
     header: tuple[str, ...] = field(default=(), compare=False)
     """The names of each record's `cells`."""
+    task: str = "multiclass"
+    """The task for which the labels were read."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -69,7 +78,15 @@ class Catalogue:
 
     @property
     def labels(self) -> NDArray[np.int64]:
-        return np.array([record.label for record in self.records], dtype=np.int64)
+        """One row per record. With several findings it has a column for each, even if there is no record."""
+        labels = np.array([record.label for record in self.records], dtype=np.int64)
+        return labels.reshape(len(self), len(self.classes)) if self.task == "multilabel" else labels
+
+    def names_of(self, label: Label) -> list[str]:
+        """The classes that a label says are present."""
+        if isinstance(label, tuple):
+            return [name for name, mark in zip(self.classes, label, strict=True) if mark == 1]
+        return [self.classes[label]]
 
     @property
     def patients(self) -> NDArray[np.int64]:
@@ -95,6 +112,7 @@ class Catalogue:
         content = {
             "format": FORMAT,
             "classes": self.classes,
+            "task": self.task,
             "generated": self.generated,
             "notes": self.notes,
             "unit": self.unit,
@@ -109,13 +127,19 @@ class Catalogue:
             content = json.loads(path.read_bytes())
             if content["format"] not in (1, FORMAT):
                 raise ValueError(f"its format is {content['format']}, and this version reads up to {FORMAT}")
-            records = tuple(Record(*fields) for fields in content["records"])
+            records = tuple(
+                Record(image, tuple(label) if isinstance(label, list) else label, *rest)
+                for image, label, *rest in content["records"]
+            )
             notes = tuple(content["notes"])
             if content["format"] == 1:
                 unit, source = _unit_of_format_1(records, notes)
             else:
                 unit, source = content["unit"], content["unit_source"]
-            return cls(tuple(content["classes"]), records, content["generated"], notes, unit, source)
+            task = content.get("task", "multiclass")
+            return cls(
+                tuple(content["classes"]), records, content["generated"], notes, unit, source, task=task
+            )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{path} is not a readable catalogue ({error}). Start the study again.") from None
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedward_core.data.archives import reference
-from fedward_core.data.listing import Entry, Listing
+from fedward_core.data.listing import Entry, Listing, Owner
 from fedward_core.files import write_atomically
 
 SIDE = 28
@@ -54,13 +54,12 @@ def list_generated(count: int, seed: int, classes: Sequence[str], scratch: Path)
     packed = io.BytesIO()
     np.savez(packed, images=tiles.images)
     write_atomically(path, packed.getvalue())
+    owners = (
+        Owner(f"{seed}-{patient}", "patient", "the generated patients") for patient in tiles.patients.tolist()
+    )
     entries = [
-        Entry(
-            f"tile {index}", reference(path, "images", index), str(index), names[label], f"{seed}-{patient}"
-        )
-        for index, (label, patient) in enumerate(
-            zip(tiles.labels.tolist(), tiles.patients.tolist(), strict=True)
-        )
+        Entry(f"tile {index}", reference(path, "images", index), str(index), names[label], owner)
+        for index, (label, owner) in enumerate(zip(tiles.labels.tolist(), owners, strict=True))
     ]
     return Listing(entries, names, (f"These {count:,} tiles are generated. They show no real patient.",))
 

@@ -1,18 +1,36 @@
 """What a source says about its images, in its own words, before anything is checked."""
 
-import re
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+from fedward_core.unit import Unit
 
 MAX_IMAGES = 5_000_000
 
-_DRESSED_NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(?:[,. ]\d{3})+)(?:[.,]00?)?")
-_INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
-_TYPOGRAPHY = str.maketrans("‘’‐–—−", "''----")
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+
+
+class Owner(NamedTuple):
+    """The patient, lesion or case that an image belongs to."""
+
+    id: str
+    unit: Unit
+    source: str
+    """Where the id stands, such as `the column "MRN"`. It is shown on the approval page."""
+
+
+class Fault(NamedTuple):
+    """What a source already knows to be wrong with an entry. It becomes a `Problem`."""
+
+    kind: str
+    text: str
 
 
 @dataclass(slots=True)
 class Entry:
+    """One row of a table, or one file in a folder."""
+
     row: str
     """Where the user finds it."""
     image: str
@@ -20,47 +38,32 @@ class Entry:
     name: str
     """What the image is called, in a way that survives moving its folder."""
     label: str
-    patient: str = ""
+    owner: Owner | None = None
+    """The id that the source states. It outranks an id in the image's own header."""
+    fallback: Owner | None = None
+    """A narrower or less certain id, for when nothing else names the patient."""
     site: str = ""
     split: str = ""
-    fault: str = ""
-    """What the source already knows to be wrong with it."""
+    fault: Fault | None = None
     cells: tuple[str, ...] = ()
     """Its whole row, if it came from a table."""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """All the entries of one source."""
+
     entries: list[Entry]
     classes: tuple[str, ...] = ()
     """The source's own order of classes, if it has one."""
     notes: tuple[str, ...] = ()
     header: tuple[str, ...] = ()
     """The names of each entry's `cells`."""
-    patient_header: str = ""
-    """The column that each entry's `patient` came from."""
-
-
-def tidy(text: str) -> str:
-    """`text` without stray spaces or invisible marks, and with accents composed."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
-    return " ".join(text.split())
-
-
-def fold(text: str) -> str:
-    """A key that is the same for spellings that differ only in case, spacing or typography."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
-    return tidy(text).casefold()
-
-
-def plain_number(text: str) -> str:
-    """Undo what data frames and spreadsheets do to whole numbers: 2.0 is 2, and 1,000 is 1000."""
-    match = _DRESSED_NUMBER.fullmatch(text)
-    return re.sub("[,. ]", "", match[1]) if match else text
-
-
-def some(names: list[str]) -> str:
-    """The first few of `names`, for a message."""
-    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+    class_columns: dict[str, int] = field(default_factory=dict)
+    """Where there is a column for each class in place of a label: each one's place among the `cells`."""
+    label_header: str = ""
+    """The column that each entry's `label` came from."""
+    task: str | None = None
+    """The task, if the source states it."""
+    lacks: tuple[Split, ...] = ()
+    """Splits for which the layout has no place at all, such as `val` beside `train` and `test` folders."""

@@ -4,7 +4,9 @@ import ast
 import functools
 import hashlib
 import importlib.metadata
+import math
 import re
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from fedward_core.errors import DataError
 from fedward_core.schema import nearest
 
 _SECONDS_OF_SILENCE = 60
+_TASKS = {"multi-label": "multilabel", "ordinal-regression": "ordinal"}
 
 
 def fetch(name: str, size: int) -> Path:
@@ -27,32 +30,44 @@ def fetch(name: str, size: int) -> Path:
         raise DataError(f'MedMNIST has no set "{name}". Did you mean "{nearest(name, list(_registry()))}"?')
     _refuse_unsupported(name)
     variant = "" if size == 28 else f"_{size}"
-    path = Path.home() / ".medmnist" / f"{name}{variant}.npz"
+    # Under Flower the home is a temporary one, in which this folder is a link to the user's own.
+    path = (Path.home() / ".medmnist").resolve() / f"{name}{variant}.npz"
     if not path.exists():
         _download(_registry()[name][f"url{variant}"], _registry()[name][f"MD5{variant}"], path)
     return path
 
 
 def list_archive(path: Path) -> Listing:
-    """A file that keeps its official name gets its official class names; any other, its label numbers."""
+    """A file that keeps its official name gets its official classes and task; any other, its label numbers."""
     name = re.sub(r"_\d+$", "", path.stem.lower())
-    official: dict[str, str] = {}
-    if name in _registry():
+    about = _registry().get(name, {})
+    if about:
         _refuse_unsupported(name)
-        official = _registry()[name]["label"]
+    official: dict[str, str] = about.get("label", {})
+    by_split = _labels_by_split(path)
+    width = max(labels.shape[1] for labels in by_split.values())
     entries = []
-    for split, labels in _labels_by_split(path).items():
+    for split, labels in by_split.items():
         array = f"{split}_images"
-        for index, label in enumerate(labels):
-            image, text = reference(path, array, index), official.get(label, label)
-            entries.append(
-                Entry(f"{path.name} {array}[{index}]", image, f"{split}/{index}", text, split=split)
-            )
-    return Listing(entries, classes=tuple(official.values()))
+        for index, cells in enumerate(labels.astype(str).tolist()):
+            row = f"{path.name} {array}[{index}]"
+            entry = Entry(row, reference(path, array, index), f"{split}/{index}", "", split=split)
+            if width == 1:
+                entry.label = official.get(cells[0], cells[0])
+            else:
+                entry.cells = tuple(map(sys.intern, cells))
+            entries.append(entry)
+    task = _TASKS.get(about.get("task", "").partition(",")[0])
+    lacks = tuple(split for split in SPLITS[1:] if split not in by_split)
+    if width == 1:
+        return Listing(entries, tuple(official.values()), task=task, lacks=lacks)
+    columns = {official.get(str(place), str(place)): place for place in range(width)}
+    return Listing(entries, header=tuple(columns), class_columns=columns, task=task, lacks=lacks)
 
 
-def _labels_by_split(path: Path) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def _labels_by_split(path: Path) -> dict[str, np.ndarray]:
+    """Each split's labels, with one row per image."""
+    found: dict[str, np.ndarray] = {}
     try:
         with np.load(path) as arrays:
             for split in SPLITS:
@@ -61,27 +76,28 @@ def _labels_by_split(path: Path) -> dict[str, list[str]]:
                 shape, label_shape = shape_of(path, f"{split}_images"), shape_of(path, f"{split}_labels")
                 if len(shape) < 3 or shape[3:] not in ((), (1,), (3,), (4,)):
                     raise ValueError(f"{split}_images has the shape {shape}, so it is 3D or not images")
-                if label_shape[1:] not in ((), (1,)):
-                    raise ValueError(f"{split}_labels has the shape {label_shape}, so it is multi-label")
+                if len(label_shape) > 2:
+                    raise ValueError(f"{split}_labels has the shape {label_shape}, as for segmentation")
                 if label_shape[0] != shape[0]:
                     raise ValueError(f"{split} has {shape[0]} images and {label_shape[0]} labels")
-                if shape[0] > MAX_IMAGES:
-                    raise ValueError(f"{split} has over {MAX_IMAGES:,} images")
-                found[split] = arrays[f"{split}_labels"].ravel().astype(str).tolist()
+                if shape[0] > MAX_IMAGES or math.prod(label_shape) > 20 * MAX_IMAGES:
+                    raise ValueError(f"{split} has over {MAX_IMAGES:,} images, or too many labels")
+                found[split] = arrays[f"{split}_labels"].reshape(shape[0], math.prod(label_shape[1:]))
         if not found:
             raise ValueError("it has no train_images")
+        if len({labels.shape[1] for labels in found.values()}) > 1:
+            raise ValueError("its splits have different numbers of labels for each image")
     except Exception as error:  # The zip and numpy layers each have their own errors.
         raise DataError(
             f"{path} cannot be used: {error}. It needs train_images (N x height x width, or x 3) and "
-            "train_labels (one per image), and may have the same for val and test."
+            "train_labels (N, or N x findings), and may have the same for val and test."
         ) from None
     return found
 
 
 def _refuse_unsupported(name: str) -> None:
-    kind = "3D" if name.endswith("3d") else _registry()[name]["task"].partition(",")[0]
-    if kind in ("3D", "multi-label"):
-        raise DataError(f"{name} is a {kind} set. Choose one with one label per 2D image, such as pathmnist.")
+    if name.endswith("3d"):
+        raise DataError(f"{name} is a 3D set. Choose one of 2D images, such as pathmnist.")
 
 
 @functools.cache

@@ -9,7 +9,10 @@ from fedward_core.data import medmnist
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.folders import find_images, list_folder
 from fedward_core.data.generated import list_generated
-from fedward_core.data.listing import Listing, some
+from fedward_core.data.labels import Wanted
+from fedward_core.data.listing import Listing
+from fedward_core.data.problems import refuse
+from fedward_core.data.spelling import some
 from fedward_core.data.survey import Survey, survey
 from fedward_core.data.tables import list_table
 from fedward_core.errors import DataError
@@ -17,34 +20,47 @@ from fedward_core.settings import DataSettings
 
 __all__ = ["find_images", "read_catalogue", "survey_data"]
 
-MAX_PROBLEMS_SHOWN = 20
-
 # Only these stand for their folder. Any other table there might be a model's predictions.
-_FOLDER_TABLE = re.compile(r"labels\.(csv|tsv|xlsx)|ham10000_metadata(\.csv|\.tab|\.txt)?", re.IGNORECASE)
+_FOLDER_TABLE = re.compile(
+    r"labels\.(csv|tsv|xlsx)|ham10000_metadata(\.csv|\.tab|\.txt)?|data_entry_2017(_v2020)?\.csv",
+    re.IGNORECASE,
+)
 
 
 def read_catalogue(
-    settings: DataSettings, *, classes: Sequence[str] = (), scratch: Path | None = None, seed: int = 0
+    settings: DataSettings,
+    *,
+    classes: Sequence[str] = (),
+    task: str | None = None,
+    unlabelled: Sequence[str] = (),
+    scratch: Path | None = None,
+    seed: int = 0,
 ) -> Catalogue:
     """Every row of the data, or one error that lists what is wrong by row.
 
-    Labels map onto `classes` if there are any. `scratch` and `seed` serve generated tiles only.
+    Labels are read for `classes` and `task`, or else those are taken from the data. The table needs no column
+    for the findings in `unlabelled`. `scratch` and `seed` serve generated tiles only.
     """
-    found = survey_data(settings, classes=classes, scratch=scratch, seed=seed)
-    if found.problems:
-        lines = [problem.text for problem in found.problems[:MAX_PROBLEMS_SHOWN]]
-        if more := len(found.problems) - len(lines):
-            lines.append(f"... and {more:,} more. `fedward data check` lists them all.")
-        raise DataError("\n".join(lines))
+    found = survey_data(
+        settings, classes=classes, task=task, unlabelled=unlabelled, scratch=scratch, seed=seed
+    )
+    refuse(found.problems)
     return found.catalogue
 
 
 def survey_data(
-    settings: DataSettings, *, classes: Sequence[str] = (), scratch: Path | None = None, seed: int = 0
+    settings: DataSettings,
+    *,
+    classes: Sequence[str] = (),
+    task: str | None = None,
+    unlabelled: Sequence[str] = (),
+    scratch: Path | None = None,
+    seed: int = 0,
 ) -> Survey:
     """Like `read_catalogue`, but problems with rows are returned instead of raised."""
     if settings.path is not None and settings.medmnist is not None:
         raise DataError("data.path and data.medmnist are both set. Keep one.")
+    generated = settings.path is None and settings.medmnist is None
     if settings.path is not None:
         listing = _list_path(settings.path, settings, classes)
     elif settings.medmnist is not None:
@@ -55,8 +71,9 @@ def survey_data(
         raise ValueError("Generated tiles need a scratch folder.")
     else:
         listing = list_generated(settings.generated, seed, classes, scratch)
-    generated = settings.path is None and settings.medmnist is None
-    return survey(listing, settings, tuple(classes), generated=generated)
+        # What the settings say about labels and ids is meant for real data.
+        settings = DataSettings(val_fraction=settings.val_fraction, test_fraction=settings.test_fraction)
+    return survey(listing, settings, Wanted(tuple(classes), task, tuple(unlabelled)), generated=generated)
 
 
 def _list_path(written: str, settings: DataSettings, classes: Sequence[str]) -> Listing:
@@ -69,10 +86,14 @@ def _list_path(written: str, settings: DataSettings, classes: Sequence[str]) -> 
             )
         if path.is_file():
             is_archive = path.suffix.lower() == ".npz"
-            return medmnist.list_archive(path) if is_archive else list_table(path, settings.columns)
+            return medmnist.list_archive(path) if is_archive else list_table(path, settings, classes)
         tables = sorted(child.name for child in path.iterdir() if _FOLDER_TABLE.fullmatch(child.name))
         if len(tables) > 1:
             raise DataError(f"{path} holds {some(tables)}. Set data.path to the table that you mean.")
-        return list_table(path / tables[0], settings.columns) if tables else list_folder(path, classes)
+        return (
+            list_table(path / tables[0], settings, classes)
+            if tables
+            else list_folder(path, settings, classes)
+        )
     except OSError as error:
         raise DataError(f"{error.filename or path} cannot be read: {error.strerror}. Check it.") from None

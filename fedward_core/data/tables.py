@@ -1,157 +1,186 @@
-"""A table of images and labels: finding its header, and the file that each row means."""
+"""A table of images and labels: finding its header, and reading its rows into entries."""
 
 import csv
-import filecmp
 import itertools
-import os
 import re
-from collections import defaultdict
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fedward_core.data.folders import files_under, is_image
-from fedward_core.data.listing import MAX_IMAGES, Entry, Listing, fold, some, tidy
-from fedward_core.data.sheets import Rows, readings
+from fedward_core.data.class_columns import find_class_columns
+from fedward_core.data.columns import bare, candidates, place_columns
+from fedward_core.data.id_units import unit_of_ids
+from fedward_core.data.image_paths import ImagePaths
+from fedward_core.data.listing import MAX_IMAGES, Entry, Fault, Listing, Owner
+from fedward_core.data.other_files import masks_among
+from fedward_core.data.sheets import Reading, Rows, readings
+from fedward_core.data.spelling import some, tidy
 from fedward_core.errors import DataError
-from fedward_core.settings import Columns
+from fedward_core.settings import Columns, DataSettings
 
 MAX_ROWS_ABOVE_HEADER = 50
 
-# Tried in order when the settings name no header. Missing a patient column would weaken privacy.
-_USUAL_HEADERS = {
-    "image": ("image", "image_path", "file_path", "path", "filename", "file", "image_name", "image_id"),
-    "label": ("label", "class", "diagnosis", "dx"),
-    "patient": ("patient", "patient_id", "subject", "subject_id", "case_id", "lesion_id"),
-    "site": ("site", "site_id", "hospital"),
-    "split": ("split",),
-}
+Row = tuple[str, ...]
+Table = tuple[str, int, list[str], Rows]
+"""Its name, the number of its first data row, its header, and the rows below that."""
+
+# How people stop a spreadsheet from turning an id into a number.
+_KEPT_AS_TEXT = re.compile(r"""="(.*)"|'(\d+)""")
+_SPREADSHEET_ERRORS = ("#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "####")
 
 
-def list_table(path: Path, columns: Columns) -> Listing:
-    source, first_row, header, rows = _find_header(path, columns)
-    places, notes = _place_columns(source, header, columns)
-    files = _Files(path.parent)
-    entries: list[Entry] = []
+def list_table(path: Path, settings: DataSettings, classes: Sequence[str] = ()) -> Listing:
+    """One entry for each row of the table at `path`."""
+    source, first_row, written_header, rows = _find_header(path, settings.columns)
+    header = tuple(map(tidy, written_header))
+    numbered = _read_rows(source, first_row, written_header, rows)
+    cells = [row for _, row in numbered]
+    places = place_columns(source, header, cells, settings.columns)
+    class_columns: dict[str, int] = {}
+    if "label" not in places.of:
+        free = {name: at for at, name in enumerate(header) if name and at not in places.of.values()}
+        class_columns = find_class_columns(free, cells, classes, settings.aliases)
+        if not class_columns:
+            raise _no_header(path, settings.columns, header)
+    used = [*places.of.values(), *class_columns.values()]
+
+    paths = ImagePaths(path.parent)
+    owner_in, group_in = _id_readers(header, places.of)
+    image, label, site, split = (places.of.get(role) for role in ("image", "label", "site", "split"))
+    entries = []
+    for number, row in numbered:
+        if not any(row[place] for place in used):
+            continue
+        entry = Entry(f"{source} row {number}", "", "", "" if label is None else row[label], cells=row)
+        entry.fault = _unreadable(row, header, used)
+        if entry.fault is None:
+            entry.image, entry.name, entry.fault = paths.locate(row[image or 0])
+            entry.owner, entry.fallback = owner_in(row), group_in(row)
+            entry.site = "" if site is None else row[site]
+            entry.split = "" if split is None else row[split]
+        else:
+            entry.label = ""
+        entries.append(entry)
+    _refuse_masks(entries, classes)
+
+    notes = places.notes
+    if paths.other_extensions:
+        notes.append(f"These images were found with another extension: {some(paths.other_extensions)}.")
+    if "patient" not in places.of and (unused := [n for at, n in enumerate(header) if n and at not in used]):
+        notes.append(f"If one of these columns names patients, set data.columns.patient: {some(unused)}.")
+    label_header = "" if label is None else header[label]
+    return Listing(entries, (), tuple(notes), header, class_columns, label_header)
+
+
+def _find_header(path: Path, columns: Columns) -> Table:
+    """The header has an image column, and a label column or else room for a column per class."""
+    ways = readings(path)
+    widest: list[str] = []
+
+    def has_label(cells: list[str]) -> bool:
+        widest[:] = max(widest, [tidy(cell)[:40] for cell in cells if cell.strip()], key=len)
+        return bool(candidates("image", cells, columns) and candidates("label", cells, columns))
+
+    def is_wide(cells: list[str]) -> bool:
+        return columns.label == "label" and len(cells) > 2 and bool(candidates("image", cells, columns))
+
+    tables = _tables_with(has_label, ways) or _tables_with(is_wide, ways)
+    if len(tables) > 1:
+        raise DataError(f"Labels are in {some(tables)}. Keep one sheet, or save it as CSV.")
+    if not tables:
+        raise _no_header(path, columns, widest)
+    return next(iter(tables.values()))
+
+
+def _tables_with(is_header: Callable[[list[str]], bool], ways: list[Reading]) -> dict[str, Table]:
+    tables: dict[str, Table] = {}
+    for source, read in ways:
+        if source in tables:
+            continue
+        rows = read()
+        try:
+            for number, cells in enumerate(itertools.islice(rows, MAX_ROWS_ABOVE_HEADER + 1), 1):
+                if is_header(cells):
+                    tables[source] = (source, number + 1, cells, rows)
+                    break
+        except csv.Error:
+            continue  # Not this delimiter.
+    return tables
+
+
+def _no_header(path: Path, columns: Columns, found: Sequence[str]) -> DataError:
+    if columns.label == "label" and any(re.search("mask|segmentation", bare(cell)) for cell in found):
+        return DataError(
+            f"{path} has a column of masks and none of labels. fedward classifies images and does no "
+            "segmentation. Add a label column, or name one with data.columns.label."
+        )
+    return DataError(
+        f'{path} has no header row with both "{columns.image}" and "{columns.label}" '
+        f"(it has: {some(filter(None, found)) or 'nothing'}). Rename the columns, or set data.columns.image and "
+        "data.columns.label."
+    )
+
+
+def _read_rows(source: str, first_row: int, header: list[str], rows: Rows) -> list[tuple[int, Row]]:
+    """The rows with their numbers, each at least as long as the header."""
+    names = [cell.strip() for cell in header]
+    numbered: list[tuple[int, Row]] = []
     number = first_row - 1
     try:
-        for number, cells in enumerate(rows, first_row):
-            values = {
-                key: cells[place].strip() if place < len(cells) else "" for key, place in places.items()
-            }
-            if not any(values.values()) or all(
-                values[key] == header[at].strip() for key, at in places.items()
-            ):
+        for number, written in enumerate(rows, first_row):
+            cells = [cell.strip() for cell in written] + [""] * (len(names) - len(written))
+            if not any(cells) or cells[: len(names)] == names:
                 continue  # An empty row, or the header again where two tables were joined.
-            if len(entries) == MAX_IMAGES:
+            if len(numbered) == MAX_IMAGES:
                 raise DataError(f"{source} has over {MAX_IMAGES:,} rows, the limit. Use part of it.")
-            entry = Entry(row=f"{source} row {number}", name="", cells=tuple(cells), **values)
-            if any(cell.strip() for cell in cells[len(header) :]):
-                entry.image = entry.split = ""
-                entry.fault = "it has more cells than the header. Put quotes around cells that hold commas."
-            else:
-                entry.image, entry.name, entry.fault = files.locate(values["image"])
-            entries.append(entry)
+            numbered.append((number, tuple([_as_text(c) if c.startswith(("=", "'")) else c for c in cells])))
     except csv.Error as error:
         raise DataError(
             f"{source} row {number + 1}: a quotation mark is unmatched ({error}). Mend it."
         ) from None
-    patient_header = tidy(header[places["patient"]]) if "patient" in places else ""
-    return Listing(
-        entries, notes=tuple(notes), header=tuple(map(tidy, header)), patient_header=patient_header
-    )
+    return numbered
 
 
-def _find_header(path: Path, columns: Columns) -> tuple[str, int, list[str], Rows]:
-    """The table's name, the number of its first data row, its header, and the rows below that."""
-    tables: dict[str, tuple[str, int, list[str], Rows]] = {}
-    widest: list[str] = []
-    for source, rows in readings(path):
-        try:
-            for number, cells in enumerate(itertools.islice(rows, MAX_ROWS_ABOVE_HEADER + 1), 1):
-                if _places_of("image", cells, columns) and _places_of("label", cells, columns):
-                    tables.setdefault(source, (source, number + 1, cells, rows))
-                    break
-                widest = max(widest, [tidy(cell)[:40] for cell in cells if cell.strip()], key=len)
-        except csv.Error:
-            continue  # Not this delimiter.
-    if len(tables) > 1:
-        raise DataError(f"Labels are in {some(list(tables))}. Keep one sheet, or save it as CSV.")
-    if not tables:
-        raise DataError(
-            f'{path} has no header row with both "{columns.image}" and "{columns.label}" '
-            f"(it has: {some(widest) or 'nothing'}). Rename the columns, or set data.columns.image and "
-            "data.columns.label."
+def _as_text(cell: str) -> str:
+    match = _KEPT_AS_TEXT.fullmatch(cell)
+    return (match[1] or match[2] or "") if match else cell
+
+
+def _unreadable(row: Row, header: Row, used: list[int]) -> Fault | None:
+    """Why the row's cells cannot be taken at their word."""
+    if any(row[len(header) :]):
+        return Fault(
+            "too many cells", "it has more cells than the header. Put quotes around cells that hold commas."
         )
-    return next(iter(tables.values()))
+    for place in used:
+        if row[place].startswith("="):
+            return Fault(
+                "formula not calculated",
+                f'"{header[place]}" holds the formula {row[place][:80]}, which was never calculated. '
+                "Open the table in a spreadsheet program and save it again, or paste the values in.",
+            )
+        if row[place].startswith(_SPREADSHEET_ERRORS):
+            text = f'"{header[place]}" holds the spreadsheet error {row[place][:20]}. Put the value in.'
+            return Fault("spreadsheet error", text)
+    return None
 
 
-def _places_of(key: str, header: list[str], columns: Columns) -> list[int]:
-    def bare(name: str) -> str:
-        return re.sub(r"^#|[ _.-]", "", fold(name))
+def _id_readers(header: Row, places: dict[str, int]) -> list[Callable[[Row], Owner | None]]:
+    """Functions that give a row's patient, and its lesion or case."""
 
-    cells = [bare(cell) for cell in header]
-    chosen = getattr(columns, key)
-    names = _USUAL_HEADERS[key] if chosen == key else (chosen,)
-    if chosen == key == "site" and {"lesionid", "dxtype"} <= set(cells):
-        names += ("dataset",)  # HAM10000's name for an image's source.
-    present = next((bare(name) for name in names if bare(name) in cells), None)
-    return [place for place, cell in enumerate(cells) if cell == present]
+    def reader(place: int | None) -> Callable[[Row], Owner | None]:
+        if place is None:
+            return lambda row: None
+        unit, source = unit_of_ids(header[place], ()), f'the column "{header[place]}"'
+        return lambda row: Owner(row[place], unit, source)
 
-
-def _place_columns(source: str, header: list[str], columns: Columns) -> tuple[dict[str, int], list[str]]:
-    places, notes = {}, []
-    for key, chosen in columns:
-        match _places_of(key, header, columns):
-            case [place]:
-                places[key] = place
-                if chosen == key != fold(header[place]):
-                    notes.append(f'Took the column "{tidy(header[place])}" as the {key}.')
-            case [place, _, *_]:
-                raise DataError(f'{source} has two columns called "{tidy(header[place])}". Rename one.')
-            case [] if chosen != key:
-                raise DataError(
-                    f'{source} has no column "{chosen}" (it has: {some(header)}). Correct data.columns.{key}.'
-                )
-    unused = [tidy(cell) for at, cell in enumerate(header) if cell.strip() and at not in places.values()]
-    if unused and "patient" not in places:
-        notes.append(f"If one of these columns names patients, set data.columns.patient: {some(unused)}.")
-    return places, notes
+    return [reader(places.get(role)) for role in ("patient", "group")]
 
 
-class _Files:
-    """The images beside and below a table."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._prefix = f"{root}/".replace("//", "/")
-
-    def locate(self, written: str) -> tuple[str, str, str]:
-        """The file's absolute path, its lasting name, and what is wrong if there is no such file."""
-        if not written:
-            return "", "", "it names no image. Fill it in, or remove the row."
-        name = os.path.normpath(written.replace("\\", "/"))
-        path = os.path.normpath(name if name.startswith("/") else self._prefix + name)
-        if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it accepts any text)
-            return path, name.removeprefix(self._prefix), ""
-        matches = self._by_ending.get(fold(name.removeprefix(self._prefix)), [])
-        if not matches:
-            return "", "", f'image "{written}" was not found under {self._root}. Add it, or correct the row.'
-        paths = [self._prefix + match for match in matches[:9]]
-        # Some downloads hold each image twice. Which copy is meant does not matter then.
-        if len(matches) > 8 or not all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]):
-            return "", "", f'image "{written}" could be {" or ".join(matches[:3])}. Write its whole path.'
-        return paths[0], matches[0], ""
-
-    @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        """Every image under each way to shorten its path: no leading folders, no extension, any case."""
-        endings = defaultdict(list)
-        for name in files_under(self._root):
-            if is_image(self._prefix + name):
-                parts = fold(name).split("/")
-                for start in range(len(parts)):
-                    ending = "/".join(parts[start:])
-                    endings[ending].append(name)
-                    if "." in parts[-1]:
-                        endings[ending.rpartition(".")[0]].append(name)
-        return endings
+def _refuse_masks(entries: list[Entry], classes: Sequence[str]) -> None:
+    """A table that was made by listing a folder names the masks in it too."""
+    masks = masks_among([entry.name for entry in entries], {*classes, *(entry.label for entry in entries)})
+    if len(masks) < sum(bool(entry.name) for entry in entries):  # A study may be of masks alone.
+        for entry in entries:
+            if entry.name in masks:
+                text = f'"{entry.name}" is a segmentation mask, not an image. Remove the row, or rename the file.'
+                entry.fault = Fault("mask listed as an image", text)

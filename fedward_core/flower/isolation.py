@@ -26,6 +26,8 @@ def environment(scratch: Path) -> dict[str, str]:
     home = scratch / "home"
     home.mkdir(parents=True, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    if not (downloads := home / ".medmnist").is_symlink():
+        downloads.symlink_to(USER_HOME / ".medmnist")
     kept = {
         "XDG_CACHE_HOME": str(USER_HOME / ".cache"),
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import shutil
 import urllib.request
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from fedward_core.data.images import read_images
 from fedward_core.data.sources import find_images, read_catalogue
 from fedward_core.data.splits import hashed_split
 from fedward_core.errors import DataError
+from fedward_core.flower import isolation
 from fedward_core.settings import DataSettings
-from tests.support.image_files import dicom, picture, table
+from tests.support.image_files import dicom, empty_files, named_table, picture, table
 
 
 def read(path, classes=(), **options):
@@ -119,14 +121,24 @@ def test_hashed_splits_have_the_asked_sizes_and_never_change():
     assert "".join(split[1] for split in splits[:24]) == "eerreeeaeareeerrrerrrrrr"
 
 
-def test_a_missing_split_is_taken_from_training_patients_only(tmp_path):
+def test_a_split_that_a_table_lacks_is_taken_from_training_patients_only_if_asked(tmp_path):
     rows = [f"{n}.png,{n % 2},p{n // 2},{'test' if n < 10 else 'train' if n % 2 else ''}" for n in range(60)]
-    images = [f"{n}.png" for n in range(60)]
-    catalogue = read(table(tmp_path, "\n".join(["image,label,patient,split", *rows]), images=images))
+    path = named_table(tmp_path, "image,label,patient,split", rows)
+    assert len(read(path).split("val")) == 0
+    assert any("names no val split" in note and "from_train=[val]" in note for note in read(path).notes)
+    catalogue = read(path, from_train=["val"])
     assert catalogue.split("test").images == catalogue.images[:10]
     assert len(catalogue.split("val")) > 0
     assert len({(record.patient, record.split) for record in catalogue.records}) == 30
-    assert any("names no val split" in note for note in catalogue.notes)
+
+
+def test_a_split_without_a_folder_is_taken_from_training_patients(tmp_path):
+    names = [f"{split}/{n % 2}/{n}.png" for split in ("train", "test") for n in range(30)]
+    catalogue = read(empty_files(tmp_path, names))
+    assert {record.row.partition("/")[0] for record in catalogue.split("val").records} == {"train"}
+    assert len(catalogue.split("test")) == 30
+    (tmp_path / "val").mkdir()
+    assert len(read(tmp_path).split("train")) == 30
 
 
 @pytest.mark.parametrize(("first", "second"), [("P1", "p1 "), ("1000", "1000.0"), ("1000", '"1,000"')])
@@ -141,9 +153,11 @@ def test_every_single_label_2d_medmnist_set_loads(tmp_path, monkeypatch, size):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".medmnist").mkdir()
     sets = {
-        name: info for name, info in medmnist._registry().items() if "3d" not in name and "chest" not in name
+        name: info
+        for name, info in medmnist._registry().items()
+        if "3d" not in name and name[:3] not in ("che", "ret")
     }
-    assert len(sets) == 11
+    assert len(sets) == 10
     for name, info in sets.items():
         shape = (size, size, 3)[: 2 if info["n_channels"] == 1 else 3]
         archive(tmp_path / ".medmnist" / f"{name}{f'_{size}' * (size != 28)}.npz", shape, len(info["label"]))
@@ -154,7 +168,7 @@ def test_every_single_label_2d_medmnist_set_loads(tmp_path, monkeypatch, size):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("ChestMNIST", "chestmnist is a multi-label"), ("organmnist3d", "is a 3D set"), ("path", '"pathmnist"')],
+    [("organmnist3d", "is a 3D set"), ("path", '"pathmnist"')],
 )
 def test_other_medmnist_sets_are_refused_by_name(name, message):
     with pytest.raises(DataError, match=message):
@@ -172,11 +186,24 @@ def test_a_download_is_kept_only_if_its_checksum_matches(tmp_path, monkeypatch):
     assert len(read_catalogue(DataSettings(medmnist="breastmnist"))) == 6
 
 
+def test_a_download_under_flowers_temporary_home_goes_to_the_users_own(tmp_path, monkeypatch):
+    content = archive(tmp_path / "source.npz").read_bytes()
+    monkeypatch.setattr(isolation, "USER_HOME", tmp_path / "user")
+    monkeypatch.setenv("HOME", isolation.environment(tmp_path / "scratch")["HOME"])
+    monkeypatch.setattr(urllib.request, "urlopen", lambda url, timeout: io.BytesIO(content))
+    monkeypatch.setitem(medmnist._registry()["breastmnist"], "MD5", hashlib.md5(content).hexdigest())
+    catalogue = read_catalogue(DataSettings(medmnist="breastmnist"))
+    shutil.rmtree(tmp_path / "scratch")
+    assert catalogue.images[0].startswith(f"{tmp_path}/user/.medmnist/breastmnist.npz")
+    assert len(read_images(catalogue.images, 28)) == 6
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"shape": (8, 8, 8)}, "3D"),
-        ({"val_labels": np.zeros((2, 14))}, "multi-label"),
+        ({"val_labels": np.zeros((2, 14))}, "different numbers of labels"),
+        ({"val_labels": np.zeros((2, 28, 28))}, "segmentation"),
         ({"val_labels": np.zeros(3)}, "2 images and 3 labels"),
         ({"val_labels": np.array([{}, {}])}, "Object arrays"),
     ],

@@ -1,6 +1,8 @@
 import csv
 import io
+import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -108,7 +110,7 @@ def test_a_site_that_lacks_a_class_keeps_the_plans_indices(tmp_path):
 
 
 def test_classes_read_from_data_are_in_natural_order(tmp_path):
-    assert read(table(tmp_path, "image,label\na.png,10.0\nb.png,NA\nc.png,2\n")).classes == ("2", "10", "NA")
+    assert read(table(tmp_path, "image,label\na.png,10.0\nb.png,X\nc.png,2\n")).classes == ("2", "10", "X")
 
 
 def test_one_error_lists_each_problem_by_row(tmp_path):
@@ -133,10 +135,12 @@ def test_one_error_lists_each_problem_by_row(tmp_path):
         assert line.startswith(f"table.csv row {start}")
 
 
-def test_a_long_list_of_problems_is_capped(tmp_path):
-    with pytest.raises(DataError, match="and 80 more") as error:
-        read(table(tmp_path, "image,label\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(100))))
-    assert len(str(error.value).splitlines()) == 21
+def test_a_long_list_of_one_problem_is_capped_and_hides_no_other_kind(tmp_path):
+    with pytest.raises(DataError, match=r"and 90 more of this kind \(image not found\)") as error:
+        read(table(tmp_path, "image,label\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(100)) + "a.png,"))
+    lines = str(error.value).splitlines()
+    assert len(lines) == 12
+    assert "row 102: it has no label" in lines[-1]
 
 
 @pytest.mark.parametrize(
@@ -144,12 +148,18 @@ def test_a_long_list_of_problems_is_capped(tmp_path):
     [
         ("", "no header row"),
         ("image,label\n", "no images"),
-        ("image,finding\na.png,x\n", r"it has: image, finding.*data\.columns\.label"),
+        ("image,verdict\na.png,x\n", r"it has: image, verdict.*data\.columns\.label"),
         ("image,label,Label\na.png,x,y\n", "two columns"),
         ("image,label\na.png,x\nb.png,x\n", "A study needs 2"),
         ('image,label,note\na.png,x,\nb.png,y,"5 mm\nc.png,x,\n', "row 3: a quotation mark"),
         ('image,label,note,age\na.png,x\nb.png,y,"5 mm\nc.png,x\n', "row 3: a quotation mark"),
         ("image,label\0\0\0", "not text"),
+        ("image,mask\na.png,b.png\n", "no segmentation"),
+        ("image,label\na.png,b.png\nb.png,c.png\n", "no segmentation"),
+        ("image,label\na.png,x\nb.png,=A1\n", "row 3: .*formula =A1, which was never calculated"),
+        ("image,label,patient\na.png,x,1\nb.png,y,#REF!\n", "row 3: .*spreadsheet error #REF!"),
+        ("image,label\na.png,x\nb.svs,y\n", "row 3: it is a whole-slide file"),
+        ("image,label\na.png,x\nb.mha,y\n", "row 3: it is a volume"),
     ],
 )
 def test_a_table_that_cannot_be_trusted_is_refused_with_the_cause(tmp_path, text, message):
@@ -183,3 +193,72 @@ def test_ham10000_loads_as_downloaded_grouped_by_lesion(tmp_path, name):
     catalogue = read(tmp_path)
     assert (catalogue.labels.tolist(), catalogue.patients.tolist()) == ([1, 0, 1], [0, 1, 0])
     assert {record.site for record in catalogue.records} == {"rosendahl"}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "/home/ann/export/p7/1.png",
+        "D:\\Scans\\images\\p7\\1.png",
+        "\\\\pacs\\share\\P7\\1.PNG",
+        "file:///mnt/p7/1.png",
+        "s3://bucket/v2/images/p7/1.png",
+        "../old/p7/1",
+        "p7/1.dcm",
+    ],
+)
+def test_a_path_from_another_machine_is_found_by_its_ending(tmp_path, written):
+    images = ("images/p7/1.png", "images/p8/1.png")
+    catalogue = read(table(tmp_path, f"image,label\n{written},x\nimages/p8/1.png,y\n", images=images))
+    assert catalogue.images == [f"{tmp_path}/{image}" for image in images]
+    assert catalogue.records[0].patient == "image:images/p7/1.png"
+
+
+def test_another_patients_file_of_the_same_name_is_never_taken(tmp_path):
+    with pytest.raises(DataError, match=r'row 2: image "/old/p7/1\.png" was not found'):
+        read(table(tmp_path, "image,label\n/old/p7/1.png,x\na.png,y\n", images=("a.png", "p8/1.png")))
+
+
+def test_short_names_survive_a_spreadsheet_and_masks_of_the_same_name(tmp_path):
+    images = ("images/0007.png", "masks/0007.png", "images/0012.png")
+    catalogue = read(table(tmp_path, "id,label\n7,x\n12.0,y\n", images=images))
+    assert catalogue.images == [f"{tmp_path}/images/0007.png", f"{tmp_path}/images/0012.png"]
+
+
+def test_a_table_may_lie_in_a_folder_beside_the_images(tmp_path):
+    picture(tmp_path / "images" / "1.png")
+    assert len(read(table(tmp_path / "meta", "image,label\nimages/1.png,x\na.png,y\n"))) == 2
+
+
+def test_a_mask_listed_as_an_image_is_a_problem(tmp_path):
+    with pytest.raises(DataError, match=r'row 3: "a_mask\.png" is a segmentation mask'):
+        read(table(tmp_path, "image,label\na.png,x\na_mask.png,y\n", images=("a.png", "a_mask.png")))
+
+
+@pytest.mark.parametrize(
+    ("stored", "awaits_calculation", "patient"),
+    [
+        ('"><f>D2</f><v></v>', True, None),  # As openpyxl writes it.
+        ('"><f>D2</f><v>0</v>', True, None),  # As XlsxWriter does.
+        ('"><f>D2</f><v>0</v>', False, "0"),
+        ('"><f>D2</f><v>17</v>', True, "17"),
+        ('" t="str"><f>D2</f><v></v>', False, "image:a.png"),
+    ],
+)
+def test_a_formula_counts_only_once_it_was_calculated(tmp_path, stored, awaits_calculation, patient):
+    table(tmp_path, "")
+    book, written = openpyxl.Workbook(), io.BytesIO()
+    for row in (["image", "label", "patient"], ["a.png", "x", "=D2"], ["b.png", "y", 5]):
+        book.active.append(row)
+    book.calculation.fullCalcOnLoad = awaits_calculation
+    book.save(written)
+    with zipfile.ZipFile(written) as original, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as edited:
+        for name in original.namelist():
+            edited.writestr(name, re.sub('"><f>D2</f>.*?(?=</c>)', stored, original.read(name).decode()))
+    if patient:
+        assert read(tmp_path / "t.xlsx").records[0].patient == patient
+    else:
+        with pytest.raises(
+            DataError, match='row 2: "patient" holds the formula =D2, which was never calculated'
+        ):
+            read(tmp_path / "t.xlsx")

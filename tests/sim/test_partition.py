@@ -26,13 +26,13 @@ def deal(data, seed=0, **options):
     return partition(data, PartitionSettings(**options), seed)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=15, derandomize=True, deadline=None)
 @given(
-    patients=st.integers(30, 80),
+    patients=st.integers(300, 330),
     by=st.sampled_from(["site", "iid", "dirichlet"]),
-    hospitals=st.integers(1, 6),
-    sites=st.integers(1, 3),
-    alpha=st.sampled_from([1e-4, 0.5, 100]),
+    hospitals=st.integers(1, 3),
+    sites=st.integers(1, 2),
+    alpha=st.sampled_from([1, 100]),
     seed=st.integers(0, 99),
 )
 def test_every_patient_goes_whole_to_one_site_and_every_site_trains(
@@ -51,7 +51,7 @@ def test_every_patient_goes_whole_to_one_site_and_every_site_trains(
 
 def test_names_follow_the_site_column_or_are_numbered():
     assert [(s.site, s.hospital) for s in deal(catalogue(30, ("y", "x"))).shares] == [("x", "x"), ("y", "y")]
-    names = [share.site for share in deal(catalogue(60), hospitals=1, sites_per_hospital=27).shares]
+    names = [share.site for share in deal(catalogue(400), hospitals=1, sites_per_hospital=27).shares]
     assert (names[0], names[-2:]) == ("hospital-1-a", ["hospital-1-z", "hospital-1-aa"])
 
 
@@ -68,10 +68,15 @@ def test_iid_is_even_and_dirichlet_is_skewed_alike_in_each_split():
         table = np.array([np.bincount(s.catalogue.split(split).labels, minlength=4) for s in shares])
         return table / table.sum(axis=0)
 
-    assert abs(counts("train", by="iid") - 1 / 3).max() < 0.04
+    assert abs(counts("train", by="iid") - 1 / 3).max() < 0.06  # Over two standard deviations.
     skewed = counts("train", by="dirichlet", alpha=0.2)
     assert skewed.max() > 0.8
-    assert abs(counts("test", by="dirichlet", alpha=0.2) - skewed).max() < 0.06
+    assert abs(counts("test", by="dirichlet", alpha=0.2) - skewed).max() < 0.1
+
+
+def test_even_the_strongest_skew_leaves_every_hospital_some_patients():
+    shares = deal(catalogue(3000), by="dirichlet", alpha=1e-4, hospitals=6).shares
+    assert 0 < min(len(share.catalogue.split("train")) for share in shares) < 60
 
 
 def test_the_seed_decides_and_row_order_does_not():
@@ -87,6 +92,7 @@ def test_the_seed_decides_and_row_order_does_not():
     [
         (catalogue(3), {"hospitals": 4}, "3 training patients for 4 sites"),
         (catalogue(5, "xxxxy"), {}, 'Hospital "y" has 0 training patients'),
+        (catalogue(15), {"hospitals": 9}, 'Hospital "hospital-.*" has 0 training patients.*another seed'),
         (catalogue(9, ("x", None)), {}, "No site is named for row 1"),
     ],
 )

@@ -29,6 +29,20 @@ def item(**tags):
     return [dataset]
 
 
+def empty_files(root, names):
+    """Files that stand for images in tests that decode none."""
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def named_table(folder, header, rows):
+    """A table whose rows each begin with an image's name, and an empty file for each of those."""
+    empty_files(folder, [row.partition(",")[0] for row in rows])
+    return table(folder, "\n".join([header, *rows]), images=())
+
+
 def dicom(path, values, photometric="MONOCHROME2", bits=None, **tags):
     dataset = pydicom.Dataset()
     dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
