@@ -50,7 +50,7 @@ def subsample(overrides: Sequence[str], patients: int, out: Path) -> str:
     out.mkdir(parents=True, exist_ok=True)
     with (out / "labels.csv").open("w", newline="", encoding="utf-8") as file:
         rows = (
-            (r.image, catalogue.classes[r.label], r.patient, r.split)
+            (r.image, catalogue.names_of(r.label)[0], r.patient, r.split)
             for r in catalogue.records
             if r.patient in chosen
         )

@@ -131,14 +131,16 @@ class _Reader:
         indices = {name: index for index, name in enumerate(classes)}
         label_of = {text: indices.get(class_of.get(name, "")) for text, name in meanings.items()}
         labels = [None if text is None else label_of.get(text) for text in texts]
-        for position, text in enumerate(texts):
-            if text in several:
+        for position, written in enumerate(texts):
+            if written in several:
                 remedy = (
                     "For several findings, set task=multilabel. If it is one class, list it under classes."
                 )
-                self._remarks.problem(position, _SEVERAL, f'"{text}" is several labels in one cell. {remedy}')
-            elif text is not None and labels[position] is None:
-                self._report(position, text, meanings[text], classes)
+                self._remarks.problem(
+                    position, _SEVERAL, f'"{written}" is several labels in one cell. {remedy}'
+                )
+            elif written is not None and labels[position] is None:
+                self._report(position, written, meanings[written], classes)
         return Labelling(task or "multiclass", classes, labels)
 
     def _findings(self, texts: Sequence[str]) -> Labelling:
@@ -199,7 +201,7 @@ class _Reader:
             self._remarks.note(
                 f"The columns {some(classes)} were read as findings. To choose others, set classes."
             )
-        seen = Counter(mark for row in marks if row for mark in row)
+        seen: Counter[str] = Counter(mark for row in marks if row for mark in row)
         for mark, choice in (("uncertain", uncertain), ("blank", blank)):
             if seen[mark]:
                 read_as = "left out of training and scores" if choice == "ignore" else f"read as {choice}"

@@ -41,8 +41,8 @@ class Remarks:
         self.notes.append(text)
 
 
-def summarise(problems: Iterable[Problem]) -> list[str]:
-    """Lines for a person: the first few problems of each kind, and how many more there are."""
+def summarise(problems: Iterable[Problem], rest: str = "`data check --json` lists them all.") -> list[str]:
+    """Lines for a person: the first few problems of each kind, how many more there are, and then `rest`."""
     by_kind: dict[str, list[str]] = defaultdict(list)
     for problem in sorted(problems):
         by_kind[problem.kind].append(problem.text)
@@ -50,7 +50,7 @@ def summarise(problems: Iterable[Problem]) -> list[str]:
     for kind, texts in by_kind.items():
         lines += texts[:SHOWN_PER_KIND]
         if (more := len(texts) - SHOWN_PER_KIND) > 0:
-            lines.append(f"... and {more:,} more of this kind ({kind}). `data check --json` lists them all.")
+            lines.append(f"... and {more:,} more of this kind ({kind}). {rest}")
     return lines
 
 

@@ -77,7 +77,8 @@ def _find_header(path: Path, columns: Columns) -> Table:
     widest: list[str] = []
 
     def has_label(cells: list[str]) -> bool:
-        widest[:] = max(widest, [tidy(cell)[:40] for cell in cells if cell.strip()], key=len)
+        if len(filled := [tidy(cell)[:40] for cell in cells if cell.strip()]) > len(widest):
+            widest[:] = filled
         return bool(candidates("image", cells, columns) and candidates("label", cells, columns))
 
     def is_wide(cells: list[str]) -> bool:
