@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from clients.budget.accounts import Account
 from clients.budget.totals import Totals
+from clients.dropping import without_withdrawn_patients
 from clients.home import Home
-from clients.standing import refuse_withdrawn
+from clients.inventory import Inventory
+from clients.recovery import notice_restore
+from clients.standing import refuse_withdrawn, standing_of
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.encoding import SIZE_MARGIN
 from fedward_core.errors import DataError, PolicyError
@@ -23,6 +26,7 @@ class Review:
     """The images that the study would use."""
     totals: Totals
     """The budget with the study's reservation."""
+    inventory: Inventory
 
 
 def check(home: Home, plan: Plan, catalogue: Catalogue) -> Member:
@@ -33,13 +37,16 @@ def check(home: Home, plan: Plan, catalogue: Catalogue) -> Member:
 def review_plan(home: Home, plan: Plan, catalogue: Catalogue) -> Review:
     """Refuse a plan that this site cannot honour. Nothing is reserved."""
     member = _own_entry(home, plan)
-    if home.files_of(plan.study_id).exists():
+    notice_restore(home, {})
+    if known := home.files_of(plan.study_id).exists():
         _check_amendment(home, plan)
     elif plan.contract == 1 and member.trains:
         raise PolicyError(
             "Release 0.1 issued this plan, so it lacks today's protections. "
             "Ask the coordinator to upgrade fedward and to issue it again."
         )
+    if not (known or plan.rehearsal):
+        catalogue = without_withdrawn_patients(home, catalogue)
     home.settings.policy.check(plan, member, unit=catalogue.unit if catalogue else None)
     if plan.rehearsal:
         if not catalogue.generated:
@@ -48,7 +55,14 @@ def review_plan(home: Home, plan: Plan, catalogue: Catalogue) -> Review:
         _check_unit(member, catalogue)
     _check_sizes(plan, member, catalogue)
     totals = home.totals() if plan.rehearsal else _reserve(home, plan, member, catalogue, dry_run=True)
-    return Review(member, catalogue, totals)
+    # Last, as it is the one slow check.
+    if known:
+        inventory = Inventory.load(home, plan)
+        if standing_of(home, plan) == "open":
+            inventory.require_unchanged(catalogue)
+    else:
+        inventory = Inventory.take(home, plan, catalogue)
+    return Review(member, catalogue, totals, inventory)
 
 
 def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
@@ -60,6 +74,7 @@ def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
     files = home.files_of(plan.study_id)
     if not files.exists():
         review.catalogue.save(files.catalogue_file)
+        review.inventory.save()
         if plan.rehearsal:
             home.budget_for(plan).path.unlink(missing_ok=True)
             home.budget_for(plan).create()

@@ -132,7 +132,7 @@ class Home:
         """The budget that pays for a study. A rehearsal goes through the same accounting, in one of its own."""
         if not plan.rehearsal:
             return self.budget
-        return Budget(self.study_folder(plan.study_id) / _BUDGET, approved=lambda: [self._account_of(plan)])
+        return Budget(self.study_folder(plan.study_id) / _BUDGET, approved=lambda: [self.account_of(plan)])
 
     def is_rehearsal(self, study: str) -> bool:
         """Whether an approved study is a rehearsal, without reading its plan."""
@@ -223,11 +223,12 @@ class Home:
         log = map(json.loads, whole_lines(self.folder / "log.jsonl"))
         left = {line["study"] for line in log if line["event"] == "withdrew"}
         accounts = [
-            self._account_of(plan) for plan in map(self.approved_plan, self.studies()) if not plan.rehearsal
+            self.account_of(plan) for plan in map(self.approved_plan, self.studies()) if not plan.rehearsal
         ]
         return [replace(each, standing="withdrawn") if each.study in left else each for each in accounts]
 
-    def _account_of(self, plan: Plan) -> Account:
+    def account_of(self, plan: Plan) -> Account:
+        """All that an approved plan allows this site to release."""
         unit = Catalogue.load(self.files_of(plan.study_id).catalogue_file).unit
         return Account.for_plan(plan, plan.member(self.settings.name), unit)
 

@@ -90,6 +90,10 @@ class Policy(Schema):
             faults.append("the coordinator would add the noise (policy.allow_coordinator_noise)")
         return faults
 
+    def allows_host(self, url: str) -> bool:
+        """Whether the site may contact this address."""
+        return _host_of(url) in self.allowed_hosts
+
     def fewest_hospitals(self, plan: Plan) -> int:
         """One hospital's own sites have nothing to hide from each other."""
         shared = plan.settings.kind == "joint" and len(plan.hospitals) > 1
@@ -99,12 +103,14 @@ class Policy(Schema):
 def hosts_contacted(plan: Plan, member: Member) -> set[str]:
     """Whom the plan makes this site contact, besides the coordinator."""
     ledger = plan.settings.ledger
-    hosts = {
-        urlsplit(rpc).hostname or rpc for rpc in (ledger.rpc, ledger.hospital_rpc.get(member.hospital)) if rpc
-    }
+    hosts = {_host_of(rpc) for rpc in (ledger.rpc, ledger.hospital_rpc.get(member.hospital)) if rpc}
     # Scoring another hospital's head takes that hospital's public backbone.
     for group in plan.groups:
         model = plan.model_of(group)
         if model.pretrained and not model.weights_sha256:
             hosts.add("download.pytorch.org" if model.name == "alexnet" else "huggingface.co")
     return hosts
+
+
+def _host_of(url: str) -> str:
+    return urlsplit(url).hostname or url

@@ -8,7 +8,7 @@ from clients.global_model import FinishedModel
 from clients.local_data import model_of
 from clients.own_models import classifier_of
 from clients.results import Outcome
-from clients.serving import link_of
+from clients.serving import link_of, own_model
 from clients.site import Site
 from fedward_core.errors import LedgerError
 from fedward_core.mpc.session import infer
@@ -26,6 +26,8 @@ def model_ids(site: Site) -> dict[str, str]:
     for group in site.plan.groups:
         if (model_id := site.ledger.published_model(group)) is None:
             raise LedgerError(f'The model of "{group}" is not final: too few of its sites have attested it.')
+        if group == site.plan.group_of(site.member):
+            own_model(site, model_id)
         ids[group] = model_id
     return ids
 

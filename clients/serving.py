@@ -4,6 +4,7 @@ import threading
 from functools import lru_cache
 
 from clients.global_model import FinishedModel
+from clients.local_data import earlier_model
 from clients.site import Site
 from clients.standing import require_in_force
 from fedward_core.errors import FedwardError, PolicyError, UnreachableError
@@ -35,7 +36,7 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
 
     @lru_cache(maxsize=1)
     def program_of(model_id: str) -> Program:
-        model = FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights)
+        model = own_model(site, model_id).classifier(site.home.weights)
         return calibrate(model.for_encryption(), model.input_shape)
 
     def answer(request: Request) -> Program:
@@ -52,8 +53,25 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
     return thread
 
 
+def own_model(site: Site, model_id: str) -> FinishedModel:
+    """The model with this id, if it is this study's own: one that the site verified in it, or that the plan brings.
+
+    The ledger's word is not enough. The coordinator may run the chain, and could name any model in the home.
+    """
+    plan = site.plan
+    if brought := plan.settings.ensemble.brought.get(site.group):
+        model = earlier_model(site) if model_id == brought else None
+    else:
+        model = FinishedModel.load(site.home.folder, model_id)
+    if model is None or not (brought or model.provenance.study == plan.study_id):
+        raise PolicyError(
+            f"The ledger names model {model_id[:12]}, which is not this study's. Tell the other hospitals."
+        )
+    return model
+
+
 def admit(site: Site, request: Request) -> None:
-    """Answer only a registered member, only for the ledger's model, and only within the query budget."""
+    """Answer only a registered member, only for this study's final model, and only within the query budget."""
     plan, ledger = site.plan, site.ledger
     require_in_force(site.home, plan, site.member)
     for name in (request.asker, site.member.name):
@@ -61,6 +79,7 @@ def admit(site: Site, request: Request) -> None:
             raise PolicyError(f"{name} is not a registered member of the study.")
     if request.model_id != ledger.published_model(site.group):
         raise PolicyError(f"{request.asker} asked for a model that is not this hospital's final one.")
+    own_model(site, request.model_id)
     limit = plan.settings.ensemble.query_budget
     site.budget.charge_queries(plan.study_id, request.asker, request.images, limit=limit)
     site.home.log("answered", study=plan.study_id, asker=request.asker, images=request.images)

@@ -84,6 +84,8 @@ class StudyFolder(_PlannedFolder):
 
     catalogue_file = _Entry("catalogue.json")
     """The images that the site approved."""
+    inventory_file = _Entry("inventory.json")
+    """Their digests."""
     anchor_file = _Entry("anchor.json")
     """The latest block of the ledger that the site saw."""
     group_keys = _Entry("keys")

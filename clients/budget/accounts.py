@@ -14,6 +14,10 @@ from fedward_core.plan import Member, Plan
 StudyStanding = Literal["open", "finished", "cancelled", "withdrawn"]
 """Only an open study can be charged, and no study opens again."""
 
+DECLARED_SIZES = "declared sizes"
+"""The name of the account that is not a study's, but pays for the noised sizes on the site's card."""
+COUNTS = "tuning counts"
+"""The name of an ensemble's release from the validation split."""
 EVERYONE = "everyone"
 NO_NOISE = Mechanism(clip=math.inf, noise_multiplier=0)
 """How a release without patient privacy is recorded. It costs an infinite ε."""
@@ -76,6 +80,11 @@ class Account:
         return replace(self, allowances=tuple(allowances.values()))
 
     @property
+    def is_study(self) -> bool:
+        """False for the account of the declared sizes."""
+        return not self.study.startswith(DECLARED_SIZES)
+
+    @property
     def has_spent(self) -> bool:
         """Whether anything is charged or taken as forgotten."""
         return any(each.used or each.forgotten for each in self.allowances)
@@ -102,6 +111,11 @@ class Account:
                 noise = each.noise_if_all_collude if if_all_collude else each.noise_multiplier
                 splits.setdefault(each.split, []).append(Mechanism(1, noise, each.sample_rate, steps))
         return tuple(map(tuple, splits.values()))
+
+
+def round_release(round_: int) -> str:
+    """The name under which a round is charged."""
+    return f"round {round_}"
 
 
 @lru_cache(maxsize=4096)

@@ -19,8 +19,6 @@ from fedward_core.plan import Plan
 
 USUAL_LIMIT = 24.0
 USUAL_DELTA = 1e-5
-DECLARED_SIZES = "declared sizes"
-"""The one account that is not a study's: the noised sizes on the site's card."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +83,16 @@ class Budget:
                     f"past policy.max_epsilon_total = {limit:g}."
                 )
 
+    def spend(self, account: Account, *, limit: float | None, delta: float) -> None:
+        """Pay for releases outside any study, which `account` lists as used. Paying again adds to the cost."""
+        with self._transaction() as database:
+            _refuse_if_restored(database)
+            accounts = tables.read_accounts(database)
+            if account.study in accounts:
+                account = replace(account, study=f"{account.study} {len(accounts)}")
+            for changed in _admit(account, accounts, _filter_for(database, accounts, limit, delta), limit):
+                tables.write_account(database, changed)
+
     def bind(self, study: str, release: str, digest: str) -> str:
         """Tie a charge to the first answer made under it, and return that answer's digest."""
         with self._transaction() as database:
@@ -98,6 +106,12 @@ class Budget:
         with self._transaction() as database:
             query = "SELECT max(digest) FROM charges WHERE study = ? AND release = ?"
             return database.execute(query, (study, release)).fetchone()[0]
+
+    def answered(self, study: str) -> set[str]:
+        """The names of the study's releases that have an answer."""
+        with self._transaction() as database:
+            query = "SELECT release FROM charges WHERE study = ? AND digest IS NOT NULL"
+            return {release for (release,) in database.execute(query, (study,))}
 
     def close(self, study: str, standing: StudyStanding) -> None:
         """End a study for good, and free what it did not spend. Only a withdrawal replaces an earlier ending."""
@@ -121,7 +135,7 @@ class Budget:
         return {
             study: (study_epsilon(account.spent(), account.delta), account.delta)
             for study, account in self.accounts().items()
-            if account.has_spent and study != DECLARED_SIZES
+            if account.has_spent and account.is_study
         }
 
     def totals(self, *, limit: float | None, delta: float = USUAL_DELTA) -> Totals:
@@ -151,13 +165,17 @@ class Budget:
         with self._transaction() as database:
             _refuse_if_restored(database)
 
-    def hold_back(self, reason: str) -> None:
-        """Refuse every release until `resume`, and count each open study as spent in full."""
+    def hold_back(self, reason: str) -> bool:
+        """Refuse every release until `resume`, and count each open study as spent in full. False if that was so."""
         with self._transaction() as database:
-            if database.execute("UPDATE home SET restored = ? WHERE restored IS NULL", (reason,)).rowcount:
-                for account in tables.read_accounts(database).values():
-                    if account.standing == "open":
-                        tables.write_account(database, _in_full(account))
+            if not database.execute(
+                "UPDATE home SET restored = ? WHERE restored IS NULL", (reason,)
+            ).rowcount:
+                return False
+            for account in tables.read_accounts(database).values():
+                if account.standing == "open":
+                    tables.write_account(database, _in_full(account))
+            return True
 
     def add_forgotten(self, account: Account) -> None:
         """Count a study that the budget has forgotten as spent in full, whatever the limit."""
@@ -182,7 +200,7 @@ class Budget:
 
 
 def _any_study_spent(accounts: dict[str, Account]) -> bool:
-    return any(account.has_spent for study, account in accounts.items() if study != DECLARED_SIZES)
+    return any(account.has_spent and account.is_study for account in accounts.values())
 
 
 def _filter_for(

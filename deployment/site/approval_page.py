@@ -64,7 +64,7 @@ def page_for(home: Home, plan: Plan, catalogue: Catalogue) -> ApprovalPage:
     review = approval.review_plan(home, plan, catalogue)
     wording = Wording(home, plan, review)
     kind = "Rehearsal" if plan.rehearsal else "Amended study" if plan.added else "Study"
-    title = f'{kind} "{plan.settings.name}" at {review.member.name}, {review.member.hospital}'
+    title = f'{kind} "{plan.settings.name}" at {", ".join(dict.fromkeys((review.member.name, review.member.hospital)))}'
     return ApprovalPage(
         title, spelled(plan.digest), wording.summary(), wording.cautions(), wording.sections()
     )

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from clients.approval import Review
 from clients.budget.accounts import Account, Splits, detection_rate, study_epsilon
-from clients.budget.totals import bound_in_words
+from clients.budget.totals import Total, bound_in_words
 from clients.home import Home
 from clients.policy import hosts_contacted
 from deployment.link.cards import fingerprint_of
@@ -165,8 +165,8 @@ class Wording:
             (
                 "What ε means",
                 f"Random noise makes all that leaves look much the same with or without any one {unit}'s data. "
-                "ε (epsilon) limits the difference, and smaller is safer. δ (delta) allows for a tiny chance that "
-                f"the limit fails. {_example(self._account.committed(), unit)}",
+                "ε (epsilon) limits the difference, and smaller is safer. δ (delta) allows for a chance "
+                f"of 1 in {1 / privacy.delta:,.0f} that the limit fails. {_example(self._account.committed(), unit)}",
             ),
             (
                 "What ε protects",
@@ -191,6 +191,10 @@ class Wording:
             return [*rows, ("This study", "This spends nothing.")]
         total, share = after.committed, after.share(after.committed)
         left = "" if share is None else f" {1 - share:.0%} of the budget would remain."
+        if share is not None and (
+            own := after.share(Total.of([self._account], Account.committed, after.renyi))
+        ):
+            left += f" That is room for {int((1 - share) / own):,} more like this one."
         per = f" per {after.unit}" if after.unit else ""
         against = f" It holds against {'; and against '.join(after.against)}." if after.against else ""
         return [
@@ -208,7 +212,7 @@ class Wording:
             (
                 "How it is counted",
                 "Signing reserves all that the study may spend. What it does not use comes back when it ends. "
-                "Several studies can come to less than the sum of their ε.",
+                "Each further study raises the total by less than its own ε, so go by the share that remains.",
             ),
         ]
 
@@ -216,7 +220,10 @@ class Wording:
         plan, settings, member = self._plan, self._settings, self._member
         noised = "Noised" if settings.privacy.enabled else "EXACT"
         rows: Rows = [
-            ("Its name, keys, declared sizes, ε spent, and hashes of updates", "Whoever reads the ledger")
+            (
+                "Its name, keys, declared sizes, ε spent, and a fingerprint of each update",
+                "Whoever reads the ledger",
+            )
         ]
         if member.trains and plan.group_of(member) in plan.training_groups:
             holders = "The member sites" if settings.kind == "joint" else f"The sites of {member.hospital}"
@@ -226,7 +233,12 @@ class Wording:
                 readers = f"THE COORDINATOR, as they are not encrypted. {holders} get their sum."
             where = "by the coordinator, once summed" if settings.coordinator_adds_noise else "here"
             how = f"noised {where}" if settings.privacy.enabled else "EXACT"
-            rows.append((f"Class counts, mean features, and a model update each round, {how}", readers))
+            rows.append(
+                (
+                    f"Counts of each class, an average over the images, and each round's change to the model, {how}",
+                    readers,
+                )
+            )
         if member.trains and settings.kind == "ensemble":
             protection = "Only ε protects" if settings.privacy.enabled else "NOTHING protects"
             rows += [
@@ -249,7 +261,12 @@ class Wording:
                 )
             )
         if member.trains:
-            rows.append((f"{noised} histograms of scores on test images", "The coordinator and every member"))
+            rows.append(
+                (
+                    f"{noised} counts of how the model scored the test images",
+                    "The coordinator and every member",
+                )
+            )
         return [*rows, ("On an error, a code without details", "The coordinator")]
 
     @property
@@ -295,16 +312,16 @@ class Wording:
             ),
             ("Dealer", dealer + used),
             ("Collude", "To pool keys and records in order to learn more than the study allows."),
-            ("Fingerprint", "A code that stands for a party's keys, or for this exact plan."),
+            ("Fingerprint", "A code that stands for a party's keys, or for one exact plan or message."),
         ]
 
 
 def _example(releases: Splits, unit: str) -> str:
     found = math.ceil(100 * detection_rate(releases, false_alarms=0.01))
     if found >= 100:
-        return f"At this ε, it may be possible to tell for certain that a {unit} took part."
+        return f"At this ε, it may be possible to tell for certain which {unit}s were used."
     return (
-        f"For example, suppose that someone who holds a {unit}'s images and all the other data tries to tell whether "
-        f"they were used. A test that wrongly flags 1 in 100 of those not used finds at most {found} in 100 of "
-        "those that were."
+        f"For example, suppose that someone knows all about one {unit}, and all the other data, and tries to tell "
+        f"whether the study used that {unit}. A test that wrongly flags 1 in 100 of those not used finds at most "
+        f"{found} in 100 of those that were."
     )

@@ -64,8 +64,11 @@ def test_page_states_the_plans_terms_the_true_unit_and_the_members_as_text(desk)
 
 
 def test_each_page_counts_what_earlier_approvals_reserved(desk):
-    for left in (81, 61, 42, 22, 3):
-        assert f" {left}% of the budget would remain" in page_of(desk, *GRADIENTS).html()
+    for left, more in ((81, 4), (61, 3), (42, 2), (22, 1), (3, 0)):
+        assert (
+            f" {left}% of the budget would remain. That is room for {more} more"
+            in page_of(desk, *GRADIENTS).html()
+        )
         desk.approve(*GRADIENTS)
     with pytest.raises(BudgetError):
         page_of(desk, *GRADIENTS)
