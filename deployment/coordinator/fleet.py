@@ -15,7 +15,7 @@ from http import HTTPStatus
 import httpx
 
 from deployment.link import transport
-from deployment.link.presence import FLEET_PREFIX
+from deployment.link.greetings import FLEET_PREFIX
 from deployment.link.transport import Response
 from fedward_core.errors import UnreachableError
 from fedward_core.flower import fleet_api

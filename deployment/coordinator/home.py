@@ -13,12 +13,14 @@ from typing import Literal, Self
 from filelock import FileLock
 from pydantic import Field
 
-from deployment.link import certificates
+from deployment.link import certificates, lifetime
 from deployment.link.cards import Consortium, Endpoint, SiteCard
+from deployment.link.plans import cached_plan
 from fedward_core.errors import PlanError, StudyError
 from fedward_core.files import append_line, write_atomically
+from fedward_core.folders import RunFolder
 from fedward_core.identity import Identity
-from fedward_core.plan import Party
+from fedward_core.plan import Party, Plan
 from fedward_core.schema import Schema
 
 _STUDY_NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -35,11 +37,7 @@ class CoordinatorHome:
 
     @classmethod
     def create(cls, folder: Path, gateway: Endpoint) -> Self:
-        if folder.exists() and any(folder.iterdir()):
-            raise StudyError(f"{folder} is not empty, and keys are never overwritten. Name a new folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)
-        home = cls(folder.resolve())
+        home = cls(lifetime.new_private_folder(folder))
         Identity.generate().save(home.identity_file)
         write_atomically(folder / "roster.json", _Roster().model_dump_json())
         home.certify(gateway)
@@ -86,7 +84,7 @@ class CoordinatorHome:
     def card(self, site: str) -> SiteCard:
         if site not in (cards := self.cards):
             raise PlanError(
-                f'"{site}" is not one of the admitted sites, {list(cards)}. Admit its card first.'
+                f'"{site}" is not one of the admitted sites, {list(cards)}. Invite it, or admit its card.'
             )
         return cards[site]
 
@@ -122,14 +120,28 @@ class CoordinatorHome:
 
     def runs(self) -> list[Path]:
         """The issued studies' folders, oldest plan first."""
-        plans = sorted(self.folder.glob("studies/*/plan.json"), key=lambda path: path.stat().st_mtime)
-        return [path.parent for path in plans]
+        runs = [run for run in map(RunFolder, self.folder.glob("studies/*/")) if run.exists()]
+        return [run.path for run in sorted(runs, key=lambda run: run.plan_file.stat().st_mtime)]
+
+    def plan_of(self, run: Path) -> Plan:
+        return cached_plan(RunFolder(run).plan_file)
+
+    def plans_naming(self, site: str) -> dict[Path, Plan]:
+        """By run folder. A later site of the same name has other keys, and is no member."""
+        card, plans = self.cards.get(site), {run: self.plan_of(run) for run in self.runs()}
+        return {
+            run: plan
+            for run, plan in plans.items()
+            if card and plan.public_keys.get(site) == card.party.public_key
+        }
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / "log.jsonl"
 
     def log(self, event: str, **details: object) -> None:
         with suppress(OSError):  # A full disk must not take the gateway down with it.
-            append_line(
-                self.folder / "log.jsonl", json.dumps({"time": time.time(), "event": event, **details})
-            )
+            append_line(self.journal, json.dumps({"time": time.time(), "event": event, **details}))
 
     @contextmanager
     def _changing_roster(self) -> Iterator[dict[str, SiteCard]]:

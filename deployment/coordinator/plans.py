@@ -10,7 +10,7 @@ from fedward_core.errors import PlanError, StudyError
 from fedward_core.events import EventLog
 from fedward_core.files import write_atomically
 from fedward_core.flower.isolation import absolute
-from fedward_core.plan import Member, Plan
+from fedward_core.plan import DealerParty, Member, Plan
 
 REHEARSAL_IMAGES = 200
 _SIMULATION_ONLY = ("data", "partition", "out", "continue_from")
@@ -18,7 +18,13 @@ _GO_AHEAD = "go-ahead"
 
 
 def issue(
-    home: CoordinatorHome, study: str, overrides: Sequence[str], sites: Sequence[str], *, rehearsal: bool
+    home: CoordinatorHome,
+    study: str,
+    overrides: Sequence[str],
+    sites: Sequence[str],
+    *,
+    rehearsal: bool,
+    dealer: DealerParty | None = None,
 ) -> Plan:
     """A plan for `sites`, or for every admitted site. It is refused now if it cannot be carried out."""
     from fedward_core.feasibility import check_plan
@@ -38,10 +44,12 @@ def issue(
     if not any(member.trains for member in members):
         raise PlanError("The study has no site that trains. See `fedward coordinator admit`.")
     settings = given.study()
+    if dealer and settings.kind != "ensemble":
+        raise PlanError("Only an ensemble has a dealer. Remove --dealer.")
     if rehearsal:
         settings = given.study(ledger=settings.ledger.model_copy(update={"reward_pool": 0}))
         members = [_for_rehearsal(member, settings.ledger.min_size) for member in members]
-    plan = Plan.issue(settings, home.identity, members, rehearsal=rehearsal)
+    plan = Plan.issue(settings, home.identity, members, rehearsal=rehearsal, dealer=dealer)
     weights = Home(home.folder)  # They are kept as at a site.
     for file in given.weights_file:
         weights.add_weights(Path(absolute(file)))

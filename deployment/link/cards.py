@@ -16,7 +16,7 @@ from pydantic import AfterValidator, Field, ValidationError, field_validator
 from fedward_core.errors import IntegrityError, PlanError
 from fedward_core.files import write_atomically
 from fedward_core.identity import Identity
-from fedward_core.plan import Member, Party
+from fedward_core.plan import DealerParty, Member, Party
 from fedward_core.schema import Schema
 
 MAX_CARD_BYTES = 2**16
@@ -79,13 +79,17 @@ class _Card(Schema):
     @classmethod
     def load(cls, path: Path) -> Self:
         with path.open("rb") as file:
-            content = file.read(MAX_CARD_BYTES)
+            return cls.from_bytes(file.read(MAX_CARD_BYTES), source=str(path))
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, source: str) -> Self:
+        """Parse a card and check its signature. `source` names it in an error."""
         try:
             card = cls.model_validate_json(content)
         except ValidationError:
-            raise PlanError(f"{path} is not {cls.WHAT}. Get the file again.") from None
+            raise PlanError(f"{source} is not {cls.WHAT}. Get the file again.") from None
         if card._signer() != card.party.address:
-            raise IntegrityError(f"{path} was altered after it was signed. Get the file again.")
+            raise IntegrityError(f"{source} was altered after it was signed. Get the file again.")
         return card
 
     def _content(self) -> bytes:
@@ -111,6 +115,16 @@ class Consortium(_Card):
     WHAT = "the consortium.json that `fedward coordinator init` wrote"
 
     gateway: Endpoint
+
+
+class DealerCard(_Card):
+    """A dealer that another organisation than the coordinator runs."""
+
+    WHAT = "the dealer.json that `fedward dealer init` wrote"
+
+    party: DealerParty
+    certificate: None = None  # type: ignore[assignment]
+    """It needs none: sites and the dealer prove their keys to each other."""
 
 
 def fingerprint_of(party: Party) -> str:

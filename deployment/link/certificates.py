@@ -1,14 +1,16 @@
 """TLS keys. Each is made where it is used, and each side trusts only the certificates that it was handed."""
 
+import hashlib
 import ipaddress
 import secrets
 import ssl
+import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
@@ -35,8 +37,36 @@ def make_key(home: Path, *, serves: str | None = None) -> None:
     )
     if serves:
         builder = builder.add_extension(x509.SubjectAlternativeName([_host_name(serves)]), critical=False)
-    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    write_atomically(home / KEY_FILE, secret + builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
+    write_atomically(
+        home / KEY_FILE, _pem(key) + builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
+    )
+
+
+def invitation_certificate(secret: bytes) -> str:
+    """The same at both ends, since Ed25519 signs alike every time. The gateway judges whether it has expired."""
+    key = ed25519.Ed25519PrivateKey.from_private_bytes(secret)
+    label = f"fedward invitation {key.public_key().public_bytes_raw().hex()[:32]}"
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, label)])
+    builder = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1)
+        .not_valid_before(datetime(2020, 1, 1, tzinfo=UTC))
+        .not_valid_after(datetime(9999, 1, 1, tzinfo=UTC))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
+    )
+    return builder.sign(key, None).public_bytes(Encoding.PEM).decode()
+
+
+def invitation_context(secret: bytes, gateway_certificate: str) -> ssl.SSLContext:
+    """For the one call that a site makes with its invitation."""
+    with tempfile.TemporaryDirectory() as folder:  # OpenSSL takes a key only from a file.
+        key = _pem(ed25519.Ed25519PrivateKey.from_private_bytes(secret))
+        Path(folder, KEY_FILE).write_bytes(key + invitation_certificate(secret).encode())
+        return client_context(Path(folder), gateway_certificate)
+
+
+def pin_of(certificate: str) -> bytes:
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest()
 
 
 def certificate_in(home: Path) -> str:
@@ -63,6 +93,10 @@ def _context(protocol: int, home: Path) -> ssl.SSLContext:
     context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
     context.load_cert_chain(home / KEY_FILE)
     return context
+
+
+def _pem(key: ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 
 def _host_name(host: str) -> x509.GeneralName:

@@ -2,17 +2,30 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fedward_core import logs
 from fedward_core.errors import FedwardError, StudyError
 from fedward_core.flower.isolation import SWITCHES
 
+_ROTATION_SECONDS = 30.0
+
 log = logging.getLogger(__name__)
+
+
+def new_private_folder(folder: Path) -> Path:
+    """An empty folder for keys, which only its owner can enter."""
+    if folder.exists() and any(folder.iterdir()):
+        raise StudyError(f"{folder} is not empty, and keys are never overwritten. Name a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder.resolve()
 
 
 @contextmanager
@@ -23,7 +36,7 @@ def running_in(home: Path) -> Iterator[None]:
         raise StudyError(f"{home} is started already. Stop that process first.") from None
     # Flower would log every poll, and send its calls on loopback to the environment's proxy.
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    os.environ.update(SWITCHES, no_proxy=",".join(filter(None, [unproxied, "127.0.0.1"])))
+    os.environ.update(SWITCHES, no_proxy=",".join(filter(None, [unproxied, "http://127.0.0.1"])))
     os.environ.setdefault("FLWR_LOG_LEVEL", "WARNING")
     os.umask(0o077)
     with lock:
@@ -36,6 +49,36 @@ def is_running(home: Path) -> bool:
             return False
     except Timeout:
         return True
+
+
+def console_file(home: Path) -> Path:
+    """It holds the running console's secret address."""
+    return home / "console-address"
+
+
+def console_address(home: Path) -> str:
+    if not (is_running(home) and console_file(home).exists()):
+        raise StudyError(f"{home} is not running, so it has no console. Start it first.")
+    return console_file(home).read_text()
+
+
+def announce_console(address: str, command: str) -> None:
+    """Only a terminal gets the secret address. A log may have other readers."""
+    print(
+        f"Console: {address}" if sys.stdout.isatty() else f"`{command}` gives the console's address.",
+        flush=True,
+    )
+
+
+def rotating_logs(home: Path) -> AbstractContextManager[None]:
+    """Keep the home's journal and its services' output to a size, for the length of the block."""
+
+    def rotate() -> None:
+        logs.rotate_journal(home / "log.jsonl")
+        for output in home.glob("*.log"):
+            logs.rotate_output(output)
+
+    return repeating(rotate, _ROTATION_SECONDS)
 
 
 @contextmanager

@@ -85,24 +85,50 @@ async def splice(one: Streams, other: Streams, allowed: Callable[[], bool] = lam
                 each.cancel()
 
 
-async def connect(host: str, port: int, tls: SSLContext | None = None) -> Streams:
+async def open_tunnel(streams: Streams, target: str, headers: str = "") -> int:
+    """Ask a proxy or the gateway to CONNECT to `target`, and return its status. After 200, the tunnel is open."""
+    reader, writer = streams
+    writer.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
+    try:
+        head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), CONNECT_SECONDS)
+        return int(head.split()[1])
+    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, IndexError, ValueError):
+        raise ConnectionAbortedError from None
+
+
+async def connect(host: str, port: int) -> Streams:
     reader, writer = await asyncio.wait_for(
-        asyncio.open_connection(host, port, ssl=tls, limit=_READ_BYTES), CONNECT_SECONDS
+        asyncio.open_connection(host, port, limit=_READ_BYTES), CONNECT_SECONDS
     )
     writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return reader, writer
 
 
-def client(base_url: str, tls: SSLContext | None = None) -> httpx.AsyncClient:
-    """It follows no redirect and uses no proxy. Its idle connections close before a server's would."""
+def client(
+    base_url: str, tls: SSLContext | None = None, proxy: httpx.Proxy | None = None
+) -> httpx.AsyncClient:
+    """It follows no redirect, and uses only the given proxy. Its idle connections close before a server's."""
     return httpx.AsyncClient(
         base_url=base_url,
         verify=tls or False,  # Without a context the address is plain HTTP, on loopback.
         trust_env=False,
+        proxy=proxy,
         headers={"Content-Type": _PROTOBUF, "Accept": _PROTOBUF, "Accept-Encoding": "identity"},
         timeout=httpx.Timeout(REQUEST_SECONDS, connect=CONNECT_SECONDS),
         limits=httpx.Limits(max_keepalive_connections=8, keepalive_expiry=4),
     )
+
+
+async def post(to: httpx.AsyncClient, path: str, body: bytes, seconds: float) -> Response:
+    """An answer past `MAX_BODY` counts as a broken connection, so the other end cannot fill this one's memory."""
+    timeout = httpx.Timeout(seconds, connect=CONNECT_SECONDS)
+    async with to.stream("POST", path, content=body, timeout=timeout) as response:
+        content = bytearray()
+        async for piece in response.aiter_raw():
+            content += piece
+            if len(content) > MAX_BODY:
+                raise ConnectionAbortedError
+        return Response(response.status_code, bytes(content))
 
 
 @contextmanager

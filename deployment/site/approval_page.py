@@ -68,8 +68,3 @@ def page_for(home: Home, plan: Plan, catalogue: Catalogue) -> ApprovalPage:
     return ApprovalPage(
         title, spelled(plan.digest), wording.summary(), wording.cautions(), wording.sections()
     )
-
-
-def spent_in_all(home: Home) -> float:
-    """The ε that all the site's studies have spent."""
-    return home.totals().spent.epsilon

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from clients.home import Home
 from clients.site import anchor_in
 from contracts.ledger import Deployment, Ledger
-from deployment.link.presence import Greeting
+from deployment.link.greetings import Greeting
 from deployment.site.uplink import uplink
 from fedward_core.errors import LedgerError, PolicyError
 from fedward_core.plan import Plan
@@ -24,7 +24,7 @@ def ledger_of(home: Home, plan: Plan) -> Iterator[Ledger]:
             if link.consortium.party != plan.coordinator:
                 raise PolicyError("The study is another consortium's. First use `fedward site join`.")
             link.greet(Greeting())  # It fails at once, and says why.
-        ledger = Ledger(plan, deployment, plan.settings.ledger.rpc or link.services.rpc, home.identity)
+        ledger = Ledger(plan, deployment, plan.settings.ledger.rpc or link.services().rpc, home.identity)
         if anchor := anchor_in(folder):
             ledger.require(anchor)
         yield ledger

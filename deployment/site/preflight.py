@@ -10,10 +10,10 @@ from functools import partial
 from clients import approval
 from clients.home import Home
 from clients.results import Outcome
+from clients.standing import standing_of
 from deployment.link import certificates
-from deployment.link.presence import VERSION, Greeting
+from deployment.link.greetings import VERSION, Greeting
 from deployment.site import setup
-from deployment.site.approval_page import spent_in_all
 from deployment.site.uplink import uplink
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import BudgetError, FedwardError, StudyError
@@ -34,7 +34,8 @@ def check_site(home: Home) -> Iterator[Finding]:
     """Every check runs, whatever the others found."""
     checks = {topic: partial(check, home) for topic, check in _CHECKS.items()}
     for study in home.studies():
-        if Outcome.load(home.study_folder(study)) is None:
+        is_open = standing_of(home, home.approved_plan(study)) == "open"
+        if is_open and Outcome.load(home.study_folder(study)) is None:
             checks[f"study {study[:12]}"] = partial(_study, home, study)
     for topic, check in checks.items():
         try:
@@ -78,10 +79,11 @@ def _data(home: Home) -> str:
 
 
 def _budget(home: Home) -> str:
-    spent, limit = spent_in_all(home), home.settings.policy.max_epsilon_total
-    if limit is not None and spent >= limit:
-        raise BudgetError(f"ε = {spent:.3g} is spent, so policy.max_epsilon_total allows no further study.")
-    return f"ε = {spent:.3g} spent" + ("." if limit is None else f" of {limit:g}.")
+    home.budget.require_not_restored()
+    totals = home.totals()
+    if totals.share(totals.spent) == 1:
+        raise BudgetError(f"{totals.in_words()} policy.max_epsilon_total allows no further study.")
+    return totals.in_words()
 
 
 def _certificates(home: Home) -> str:
@@ -103,7 +105,7 @@ def _coordinator(home: Home) -> str:
         theirs = link.greet(Greeting()).version
     if theirs != VERSION:
         raise StudyError(f"It runs {theirs}, and this site {VERSION}. Install the same versions.")
-    return f"{link.consortium.gateway} knows this site, and also runs {VERSION}."
+    return f"{link.route} knows this site, and also runs {VERSION}."
 
 
 def _study(home: Home, study: str) -> str:

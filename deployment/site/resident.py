@@ -5,11 +5,17 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from clients.home import Home
+from clients.home import Home, Services
 from clients.site import Site
-from deployment.link import lifetime
-from deployment.link.presence import GREETING_SECONDS, MAX_APPROVALS, Greeting
-from deployment.site.setup import plans_of
+from clients.standing import standing_of
+from deployment.link import lifetime, metrics
+from deployment.link.cards import Endpoint
+from deployment.link.console import server
+from deployment.link.greetings import GREETING_SECONDS, MAX_STUDIES, Greeting
+from deployment.site.console import SiteConsole
+from deployment.site.inbox import Inbox
+from deployment.site.setup import approved_plans
+from deployment.site.status import SiteStatus
 from deployment.site.supernode import SuperNode
 from deployment.site.uplink import Uplink, uplink
 from fedward_core.errors import FedwardError
@@ -19,8 +25,13 @@ from fedward_core.text import printable
 
 class Resident:
     def __init__(self, home: Home, link: Uplink) -> None:
-        self._home, self._link, self._node = home, link, SuperNode(home, link)
-        self._serving: dict[str, tuple[Plan, threading.Event]] = {}
+        self._home = home
+        self._link = link
+        self._node = SuperNode(home, link)
+        self._inbox = Inbox(home)
+        self._announced: Services | None = None
+        self._serving: dict[str, threading.Event] = {}
+        """What stops the serving of each ensemble, by its plan's digest."""
         self._state = ""
 
     def serve(self) -> NoReturn:
@@ -42,27 +53,37 @@ class Resident:
             self._say("interrupted", f"A reply could not be handed to the SuperNode: {error}")
 
     def _keep_in_touch(self) -> None:
-        approved = [plan.digest for plan in plans_of(self._home, self._link.consortium)]
+        plans = self._plans()
+        if (services := self._link.services(plans)) != self._announced:
+            self._home.announce(services)
+            self._announced = services
+        approved = tuple(plan.digest for plan in plans[-MAX_STUDIES:])
         try:
-            welcome = self._link.greet(Greeting(approved=tuple(approved[-MAX_APPROVALS:])))
+            welcome = self._link.greet(Greeting(approved=approved, declined=self._inbox.declined()))
         except FedwardError as error:
             self._say("disconnected", str(error))
-        else:
-            self._say("connected", f"Connected to {self._link.consortium.gateway}.")
-            self._node.follow(welcome.superlink)
+            return
+        self._say("connected", f"Connected to {self._link.route}.")
+        self._node.follow(welcome.superlink)
+        for plan in self._inbox.receive(self._link, welcome.studies):
+            print(printable(f'The plan "{plan.settings.name}" waits for approval.'), flush=True)
 
     def _serve_models(self) -> None:
         """For each ensemble that the site has joined, under the plan that it last approved."""
         from clients.serving import start_serving
 
-        for plan in plans_of(self._home, self._link.consortium):
-            served, stop = self._serving.get(plan.study_id, (None, threading.Event()))
-            if plan.settings.kind == "ensemble" and plan != served:
-                site = Site(self._home, plan)
-                if site.member.trains and site.has_joined:
-                    stop.set()
-                    self._serving[plan.study_id] = plan, (stop := threading.Event())
-                    start_serving(site, stop)
+        plans = {plan.digest: plan for plan in self._plans() if plan.settings.kind == "ensemble"}
+        for digest in self._serving.keys() - plans.keys():
+            self._serving.pop(digest).set()
+        for digest in plans.keys() - self._serving.keys():
+            site = Site(self._home, plans[digest])
+            if site.member.trains and site.has_joined:
+                start_serving(site, stop := threading.Event())
+                self._serving[digest] = stop
+
+    def _plans(self) -> list[Plan]:
+        """Those that the site approved and has not left."""
+        return [plan for plan in approved_plans(self._home) if standing_of(self._home, plan) != "withdrawn"]
 
     def _say(self, event: str, text: str) -> None:
         if text != self._state:
@@ -72,9 +93,17 @@ class Resident:
                 print(printable(text), flush=True)
 
 
-def serve(home: Home) -> NoReturn:
-    with lifetime.running_in(home.folder), uplink(home) as link:
-        home.announce(link.services)
+def serve(home: Home, *, console_port: int = 0, metrics_at: Endpoint | None = None) -> NoReturn:
+    """Until the process is stopped."""
+    with (
+        lifetime.running_in(home.folder),
+        uplink(home) as link,
+        server.serving(home.folder, SiteConsole(home).routes(), console_port) as address,
+        metrics.serving(metrics_at, lambda: SiteStatus.of(home).gauges()),
+        lifetime.rotating_logs(home.folder),
+    ):
+        lifetime.announce_console(address, "fedward site console HOME")
+        (home.folder / "progress.json").unlink(missing_ok=True)  # A site that was killed leaves it.
         try:
             Resident(home, link).serve()
         finally:

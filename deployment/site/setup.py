@@ -1,12 +1,12 @@
 """What a site's administrator does before a study: make the home, join a consortium, and read the data."""
 
 import math
-from functools import lru_cache
 from pathlib import Path
 
 from clients.home import Home, SiteSettings
 from deployment.link import certificates
 from deployment.link.cards import Consortium, SiteCard
+from deployment.link.plans import cached_plan
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import DataError, PolicyError, StudyError
 from fedward_core.plan import Plan
@@ -34,6 +34,10 @@ def join(home: Home, consortium: Consortium) -> None:
     home.log("joined", coordinator=consortium.party.address, gateway=str(consortium.gateway))
 
 
+def has_joined(home: Home) -> bool:
+    return (home.folder / _CONSORTIUM).exists()
+
+
 def consortium_of(home: Home) -> Consortium:
     if not (path := home.folder / _CONSORTIUM).exists():
         raise StudyError(f"{home.folder} has joined no consortium. See `fedward site join`.")
@@ -52,11 +56,11 @@ def card_of(home: Home, size: int | None, *, trains: bool) -> SiteCard:
     return SiteCard(party=party, certificate=certificate).signed(home.identity)
 
 
-def plans_of(home: Home, consortium: Consortium) -> list[Plan]:
-    """The approved plans of this consortium, oldest first. It learns nothing of the site's others."""
-    paths = (home.study_folder(study) / "plan.json" for study in home.studies())
-    plans = (_parsed(path, path.stat().st_mtime_ns) for path in paths)
-    return [plan for plan in plans if plan.coordinator == consortium.party]
+def approved_plans(home: Home) -> list[Plan]:
+    """The approved plans of the present consortium, oldest first. It learns nothing of the site's others."""
+    coordinator = consortium_of(home).party
+    plans = (cached_plan(home.files_of(study).plan_file) for study in home.studies())
+    return [plan for plan in plans if plan.coordinator == coordinator]
 
 
 def read_plan(home: Home, path: Path) -> Plan:
@@ -88,12 +92,17 @@ def names_data(home: Home) -> bool:
 
 
 def own_catalogue(home: Home, classes: tuple[str, ...] = ()) -> Catalogue:
+    return _read(home, own_data(home), classes)
+
+
+def own_data(home: Home) -> DataSettings:
+    """`data` in site.yaml, with its path made absolute."""
     data = home.settings.data
     if not names_data(home):
         raise DataError(f"The site names no images. Set data.path in {home.folder / 'site.yaml'}.")
     if data.path:  # Relative to the file that names it, whatever the working directory.
         data = data.model_copy(update={"path": str(home.folder / Path(data.path).expanduser())})
-    return _read(home, data, classes)
+    return data
 
 
 def _read(home: Home, data: DataSettings, classes: tuple[str, ...]) -> Catalogue:
@@ -101,8 +110,3 @@ def _read(home: Home, data: DataSettings, classes: tuple[str, ...]) -> Catalogue
 
     seed = int(home.identity.address[-8:], 16)
     return read_catalogue(data, classes=classes, scratch=home.folder / "generated", seed=seed)
-
-
-@lru_cache(maxsize=1024)
-def _parsed(path: Path, _modified: int) -> Plan:
-    return Plan.load(path)

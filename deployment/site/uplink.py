@@ -3,64 +3,100 @@
 import asyncio
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
+from typing import TypeVar
 
 import httpx
 from pydantic import ValidationError
 
 from clients.home import Home, Services
 from deployment.link import certificates, transport
-from deployment.link.presence import CHAIN, DEALER, FLEET_PREFIX, GREETING_PATH, Greeting, Welcome
+from deployment.link.greetings import (
+    CHAIN,
+    DEALER,
+    FLEET_PREFIX,
+    GREETING_PATH,
+    Greeting,
+    Welcome,
+    dealer_tunnel,
+)
 from deployment.link.transport import Request, Response
+from deployment.site.route import GatewayRoute
 from deployment.site.setup import consortium_of
 from fedward_core import loopback
 from fedward_core.errors import PolicyError, UnreachableError
-from fedward_core.flower import fleet_api
+from fedward_core.plan import Plan
+from fedward_core.schema import Schema
 
 Attend = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
+_UNKNOWN = (
+    "it does not know this site's certificate: ask for an invitation, or have the site's card admitted."
+)
+_Answer = TypeVar("_Answer", bound=Schema)
+
+
 class Uplink:
+    """It listens on no port until one is asked for."""
+
     def __init__(self, home: Home, loop: transport.Loop) -> None:
         self.consortium = consortium_of(home)
+        self.route = GatewayRoute.to(self.consortium.gateway)
         self.message_arrived = threading.Event()
-        self._home, self._loop = home, loop
+        self._home = home
+        self._loop = loop
         self._tls = certificates.client_context(home.folder, self.consortium.certificate)
-        self._gateway = transport.client(f"https://{self.consortium.gateway}", self._tls)
+        self._gateway = self.route.client(self._tls)
         self._servers: list[asyncio.Server] = []
-        self.fleet_port = self._listen(lambda *streams: transport.converse(streams, self._for_supernode))
-        chain, dealer = (self._listen(partial(self._tunnel, service)) for service in (CHAIN, DEALER))
-        self.services = Services(rpc=f"http://127.0.0.1:{chain}", dealer_port=dealer)
+        self._tunnel_ports: dict[str, int] = {}
+
+    @cached_property
+    def fleet_port(self) -> int:
+        """Where the SuperNode finds the SuperLink."""
+        return self._listen(lambda *streams: transport.converse(streams, self._for_supernode))
+
+    def services(self, plans: Iterable[Plan] = ()) -> Services:
+        """Where this user reaches the chain, the coordinator's dealer, and any other that `plans` name."""
+        return Services(
+            rpc=f"http://127.0.0.1:{self._port_of(CHAIN)}",
+            dealer_port=self._port_of(DEALER),
+            other_dealers={
+                plan.dealer.public_key: self._port_of(dealer_tunnel(plan)) for plan in plans if plan.dealer
+            },
+        )
 
     def greet(self, greeting: Greeting) -> Welcome:
-        body, gateway = greeting.model_dump_json(), self.consortium.gateway
+        return self.ask(GREETING_PATH, greeting, Welcome, seconds=transport.CONNECT_SECONDS)
+
+    def ask(
+        self, path: str, question: Schema, answer: type[_Answer], seconds: float = transport.REQUEST_SECONDS
+    ) -> _Answer:
         try:
-            sending = self._gateway.post(GREETING_PATH, content=body, timeout=transport.CONNECT_SECONDS)
-            return Welcome.model_validate_json(self._loop.call(sending).content)
+            return answer.model_validate_json(self.post(path, question, seconds).body)
         except ValidationError:
-            raise UnreachableError(f"{gateway} runs another version of fedward. Install the same.") from None
-        except (httpx.ConnectError, httpx.TimeoutException) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise UnreachableError(
-                    f"{gateway} does not show the coordinator's certificate. Get the current consortium.json, "
-                    "check this machine's clock, and exempt the address from TLS inspection."
-                ) from None
             raise UnreachableError(
-                f"{gateway} does not answer. Start the coordinator, and allow outbound TCP to that port."
+                f"{self.route} runs another version of fedward. Install the same."
             ) from None
-        except (httpx.TransportError, ssl.SSLError):  # In TLS 1.3 the server's refusal follows the handshake.
-            raise PolicyError(
-                f"{gateway} hung up. If it is running, it does not know this site's certificate: "
-                "have the coordinator admit the card from `fedward site card`."
-            ) from None
+
+    def post(self, path: str, question: Schema, seconds: float = transport.REQUEST_SECONDS) -> Response:
+        with self.route.explaining_faults(_UNKNOWN):
+            return self._loop.call(
+                transport.post(self._gateway, path, question.model_dump_json().encode(), seconds)
+            )
 
     async def close(self) -> None:
         for server in self._servers:
             server.close()
         await self._gateway.aclose()
+
+    def _port_of(self, tunnel: str) -> int:
+        if tunnel not in self._tunnel_ports:
+            self._tunnel_ports[tunnel] = self._listen(partial(self._tunnel, tunnel))
+        return self._tunnel_ports[tunnel]
 
     def _listen(self, attend: Attend) -> int:
         self._servers.append(self._loop.call(asyncio.start_server(attend, sock=loopback.own_user_listener())))
@@ -70,7 +106,7 @@ class Uplink:
         if request.method != "POST" or not request.target.startswith(FLEET_PREFIX):
             return Response(HTTPStatus.NOT_FOUND)
         if request.target == f"{FLEET_PREFIX}get-fab":
-            return self._own_bundle(fleet_api.bundle_wanted(request.body))
+            return self._own_bundle(request.body)
         try:
             response = await self._gateway.post(request.target, content=request.body)
         except (httpx.HTTPError, ssl.SSLError):
@@ -81,8 +117,11 @@ class Uplink:
         # Without its headers, a redirect leads the SuperNode nowhere.
         return Response(response.status_code, response.content)
 
-    def _own_bundle(self, wanted: str) -> Response:
+    def _own_bundle(self, request: bytes) -> Response:
         """No bundle is ever downloaded. The SuperNode drops a message whose bundle it cannot get."""
+        from fedward_core.flower import fleet_api  # A command that only asks the gateway does without Flower.
+
+        wanted = fleet_api.bundle_wanted(request)
         digest, response = fleet_api.own_bundle()
         if wanted == digest:
             return Response(HTTPStatus.OK, response)
@@ -91,13 +130,10 @@ class Uplink:
         return Response(HTTPStatus.FORBIDDEN)
 
     async def _tunnel(self, service: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        gateway = self.consortium.gateway
-        with transport.closing(writer), suppress(asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-            outward = await transport.connect(gateway.host, gateway.port, self._tls)
+        with transport.closing(writer), suppress(httpx.ProxyError):
+            outward = await self.route.connect(self._tls)
             with transport.closing(outward[1]):
-                outward[1].write(f"CONNECT {service} HTTP/1.1\r\nHost: {gateway}\r\n\r\n".encode())
-                head = await asyncio.wait_for(outward[0].readuntil(b"\r\n\r\n"), transport.CONNECT_SECONDS)
-                if head.startswith(b"HTTP/1.1 200"):
+                if await transport.open_tunnel(outward, service) == HTTPStatus.OK:
                     await transport.splice((reader, writer), outward)
 
 

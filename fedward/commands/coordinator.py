@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, command, family
+from fedward.commands.monitoring import add_monitoring, metrics_address
 from fedward_core.errors import StudyError
 from fedward_core.text import printable
 
@@ -24,6 +25,10 @@ def add_commands(commands: Commands) -> None:
 
     for run in (init, renew):
         add(run).add_argument("address", metavar="HOST:PORT", help="where the sites will find the gateway")
+    parser = add(invite)
+    parser.add_argument("sites", nargs="+", metavar="SITE", help="a name for each, unique in the consortium")
+    parser.add_argument("--hospital", help="by default each site's own name")
+    parser.add_argument("--days", type=float, default=7, help="how long it lasts; by default 7")
     add(admit).add_argument("cards", nargs="+", type=Path, metavar="CARD")
     add(dismiss).add_argument("site", metavar="SITE")
 
@@ -36,15 +41,19 @@ def add_commands(commands: Commands) -> None:
         "--site", action="append", default=[], help="a member (repeat it); by default every admitted site"
     )
     parser.add_argument("--rehearsal", action="store_true", help="on generated images; it spends nothing")
+    parser.add_argument("--dealer", type=Path, metavar="DEALER.json", help="for an ensemble: a third party's")
 
     parser = add(amend)
     parser.add_argument("study", metavar="STUDY")
     parser.add_argument("sites", nargs="+", metavar="SITE")
     add(proceed).add_argument("study", metavar="STUDY")
-    add(start).add_argument(
+    parser = add(start)
+    add_monitoring(parser)
+    parser.add_argument(
         "--listen", metavar="HOST:PORT", help="such as 0.0.0.0:8443; by default only this machine can connect"
     )
-    add(status)
+    add(status).add_argument("--json", action="store_true", help="print one JSON object")
+    add(console)
     parser = add(claim)
     parser.add_argument("study", metavar="STUDY")
     parser.add_argument("--close", action="store_true", help="first end an unfinished study, for good")
@@ -66,6 +75,17 @@ def renew(arguments: Namespace) -> None:
     _show_consortium(home)
 
 
+def invite(arguments: Namespace) -> None:
+    """Make an invitation for each site. It admits that site once, so send it to nobody else."""
+    from deployment.coordinator.invitations import Invitations
+
+    invitations = Invitations(_home(arguments))
+    for site in dict.fromkeys(arguments.sites):
+        invitation = invitations.make(site, arguments.hospital, arguments.days)
+        print(printable(f"For {site} of {invitation.hospital}, good once within {arguments.days:g} days:"))
+        print(invitation.text())
+
+
 def admit(arguments: Namespace) -> None:
     """Let sites through the gateway, by their cards. Confirm each fingerprint with its site."""
     from deployment.link.cards import SiteCard, fingerprint_of
@@ -78,18 +98,29 @@ def admit(arguments: Namespace) -> None:
 
 
 def dismiss(arguments: Namespace) -> None:
-    """Shut a site out of the gateway, as when its key is stolen. Only the hospitals can revoke a member."""
-    (home := _home(arguments)).dismiss(arguments.site)
+    """Shut a site out of the gateway, or withdraw its invitation. Only the hospitals can revoke a member."""
+    from deployment.coordinator.invitations import Invitations
+
+    home = _home(arguments)
+    if not Invitations(home).withdraw(arguments.site) or arguments.site in home.cards:
+        home.dismiss(arguments.site)
     home.log("dismissed", site=arguments.site)
 
 
 def issue(arguments: Namespace) -> None:
     """Write a study's plan. The study starts once every member has approved it."""
     from deployment.coordinator import plans
+    from deployment.link.cards import DealerCard
 
     home = _home(arguments)
+    dealer = DealerCard.load(arguments.dealer).party if arguments.dealer else None
     plan = plans.issue(
-        home, arguments.study, arguments.overrides, arguments.site, rehearsal=arguments.rehearsal
+        home,
+        arguments.study,
+        arguments.overrides,
+        arguments.site,
+        rehearsal=arguments.rehearsal,
+        dealer=dealer,
     )
     _show_plan(home, arguments.study, plan)
 
@@ -117,22 +148,35 @@ def start(arguments: Namespace) -> None:
 
     home = _home(arguments)
     Coordinator(home, lambda run: Run(run).report()).serve(
-        Endpoint.from_text(arguments.listen or f"127.0.0.1:{home.consortium.gateway.port}")
+        Endpoint.from_text(arguments.listen or f"127.0.0.1:{home.consortium.gateway.port}"),
+        console_port=arguments.console,
+        metrics_at=metrics_address(arguments),
     )
 
 
 def status(arguments: Namespace) -> None:
     """Show which sites are online and where each study stands."""
-    from deployment.coordinator.status import print_coordinator
+    from deployment.coordinator.status import CoordinatorStatus
 
-    print_coordinator(_home(arguments))
+    found = CoordinatorStatus.of(_home(arguments))
+    if arguments.json:
+        print(found.model_dump_json(ensure_ascii=True))
+    else:
+        found.print()
+
+
+def console(arguments: Namespace) -> None:
+    """Print the secret address of the running coordinator's console, for a browser on this machine."""
+    from deployment.link.lifetime import console_address
+
+    print(console_address(_home(arguments).folder))
 
 
 def claim(arguments: Namespace) -> None:
     """Take back what no site earned of a closed study's reward pool, or after a year what none claimed."""
+    from deployment.coordinator.presence import Presence
     from deployment.coordinator.standings import ledger_of
     from deployment.link.lifetime import is_running
-    from deployment.link.presence import Presence
 
     home = _home(arguments)
     ledger = ledger_of(home, home.issued(arguments.study), Presence.load(home.folder).chain)
@@ -153,11 +197,12 @@ def _home(arguments: Namespace) -> "CoordinatorHome":
 def _show_consortium(home: "CoordinatorHome") -> None:
     from deployment.link.cards import fingerprint_of
 
-    print(f"Send {home.consortium_file} to every site.\nFingerprint: {fingerprint_of(home.consortium.party)}")
+    print(f"Invite each site with `fedward coordinator invite`, or send it {home.consortium_file}.")
+    print(f"Fingerprint: {fingerprint_of(home.consortium.party)}")
 
 
 def _show_plan(home: "CoordinatorHome", study: str, plan: "Plan") -> None:
     from deployment.link.cards import spelled
 
-    print(f"Send {home.run_folder(study) / 'plan.json'} to every member.")
+    print(f"Each member gets the plan over its connection. It is also in {home.run_folder(study)}.")
     print(f"Plan fingerprint: {spelled(plan.digest)}")

@@ -1,18 +1,21 @@
 """`fedward site ...`: set up a hospital's machine, approve plans, run it, and act on a study's ledger."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward.commands import Commands, command, family
-from fedward_core.errors import LedgerError, PolicyError, StudyError
+from fedward.commands import Commands, command, family, site_plans
+from fedward.commands.monitoring import add_monitoring, metrics_address
+from fedward.commands.site_arguments import home_of, refuse_inside, study_of
+from fedward_core.errors import LedgerError, StudyError
 from fedward_core.text import printable
 from fedward_core.unit import UNITS
 
 if TYPE_CHECKING:
     from clients.home import Home
-    from fedward_core.plan import Plan
+    from deployment.link.cards import Consortium, SiteCard
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,34 +29,38 @@ def add_commands(commands: Commands) -> None:
     parser = add(init)
     parser.add_argument("--name", required=True, help="the site's, unique in the consortium")
     parser.add_argument("--hospital", help="by default the site's name")
-    parser.add_argument("--data", metavar="PATH", help="a table, a folder of class folders, or an .npz")
-    parser.add_argument(
-        "--accept-unit",
-        choices=UNITS,
-        default="patient",
-        help="let ε protect less than a patient, where the data cannot name patients",
+    joining = add(join)
+    joining.add_argument(
+        "consortium",
+        metavar="INVITATION",
+        help="the invitation, - to type or pipe it in, or a consortium.json",
     )
-    add(join).add_argument("consortium", type=Path, metavar="CONSORTIUM.json")
+    for each in (parser, joining):
+        each.add_argument("--data", metavar="PATH", help="a table, a folder of class folders, or an .npz")
+        each.add_argument(
+            "--accept-unit",
+            choices=UNITS,
+            help="let ε protect less than a patient, where the data cannot name patients",
+        )
 
     parser = add(card)
+    for each in (parser, joining):
+        each.add_argument(
+            "--size", type=int, help="training images to declare; by default their rounded count"
+        )
+        each.add_argument(
+            "--inference-only", action="store_true", help="use the models without training them"
+        )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
-    parser.add_argument("--size", type=int, help="training images to declare; by default their rounded count")
-    parser.add_argument("--inference-only", action="store_true", help="use the models without training them")
     parser.add_argument("--renew", action="store_true", help="first replace the site's TLS key")
     add(weights).add_argument("file", type=Path, metavar="FILE.safetensors")
 
-    parser = add(review)
-    parser.add_argument("plan", type=Path, metavar="PLAN.json")
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE.html", help="also write the page, to print and sign"
-    )
-    parser = add(approve)
-    parser.add_argument("plan", type=Path, metavar="PLAN.json")
-    parser.add_argument("fingerprint", metavar="FINGERPRINT", help="the plan's, from the signed page")
-    parser.add_argument("--approver", metavar="NAME", help="who signed, and their role; by default this user")
+    site_plans.add_commands(add)
 
-    for run in (check, start, status):
+    for run in (check, data, console):
         add(run)
+    add_monitoring(add(start))
+    add(status).add_argument("--json", action="store_true", help="print one JSON object")
     revoking, claiming = add(revoke), add(claim)
     for parser in (revoking, add(withdraw), claiming):
         parser.add_argument("study", metavar="STUDY", help="its name, or the start of its id")
@@ -73,37 +80,75 @@ def init(arguments: Namespace) -> None:
         "name": arguments.name,
         "hospital": arguments.hospital or arguments.name,
         "data": {"path": arguments.data and absolute(arguments.data)},
-        "policy": {"narrowest_unit": arguments.accept_unit},
+        "policy": {"narrowest_unit": arguments.accept_unit or "patient"},
     }
     home = create_home(arguments.home, SiteSettings.parse(values, source="The site"))
     print(f"Read the site's policy in {home.folder / 'site.yaml'}.")
 
 
 def join(arguments: Namespace) -> None:
-    """Choose the coordinator that this site calls. Confirm the fingerprint with it."""
+    """Join a consortium. With an invitation it also makes the home, and has the site admitted."""
     from deployment.link.cards import Consortium, fingerprint_of
+    from deployment.link.invitation import PREFIX
     from deployment.link.lifetime import is_running
     from deployment.site import setup
 
-    home, consortium = _home(arguments), Consortium.load(arguments.consortium)
+    given = arguments.consortium
+    if given == "-":
+        given = input("Invitation: ") if sys.stdin.isatty() else sys.stdin.read(2**16)
+    if arguments.consortium == "-" or PREFIX in given.lower():
+        home, consortium = _accept_invitation(arguments, given)
+    elif arguments.data or arguments.accept_unit or arguments.size or arguments.inference_only:
+        raise StudyError(f"These options go with an invitation, which starts with {PREFIX}. Copy all of it.")
+    else:
+        home, consortium = home_of(arguments), Consortium.load(Path(given))
     setup.join(home, consortium)
     print(f"The site will call {consortium.gateway}{' once it is restarted' * is_running(home.folder)}.")
     print(f"The coordinator's fingerprint: {fingerprint_of(consortium.party)}")
+
+
+def _accept_invitation(arguments: Namespace, text: str) -> tuple["Home", "Consortium"]:
+    from deployment.link.cards import fingerprint_of
+    from deployment.link.invitation import Invitation
+    from deployment.site import joining
+    from fedward_core.flower.isolation import absolute
+
+    invitation = Invitation.from_text(text)
+    certificate = joining.recognise_gateway(invitation)
+    data = arguments.data and absolute(arguments.data)
+    home = joining.home_for(arguments.home, invitation, data, arguments.accept_unit)
+    made = _card(home, arguments)
+    joining.require_acceptable_unit(home, made.party)
+    consortium = joining.redeem(invitation, certificate, made)
+    home.log("card", size=made.party.size)
+    print(
+        printable(
+            f"{invitation.site} of {invitation.hospital} is admitted. It declares {made.party.size:,} training images."
+        )
+    )
+    print(f"Read the site's policy in {home.folder / 'site.yaml'}.")
+    print(f"Give the other hospitals this site's fingerprint yourself: {fingerprint_of(made.party)}")
+    return home, consortium
+
+
+def _card(home: "Home", arguments: Namespace) -> "SiteCard":
+    from deployment.site.setup import card_of
+
+    if not 0 <= (arguments.size or 0) <= 10**9:
+        raise StudyError(f"--size is {arguments.size}. Give a number of images, up to a billion.")
+    return card_of(home, arguments.size, trains=not arguments.inference_only)
 
 
 def card(arguments: Namespace) -> None:
     """Write the site's public card: its name, hospital, declared size and public keys."""
     from deployment.link import certificates
     from deployment.link.cards import fingerprint_of
-    from deployment.site.setup import card_of
 
-    home = _home(arguments)
-    _refuse_inside(home, arguments.out)
-    if not 0 <= (arguments.size or 0) <= 10**9:
-        raise StudyError(f"--size is {arguments.size}. Give a number of images, up to a billion.")
+    home = home_of(arguments)
+    refuse_inside(home, arguments.out)
     if arguments.renew:
         certificates.make_key(home.folder)
-    made = card_of(home, arguments.size, trains=not arguments.inference_only)
+    made = _card(home, arguments)
     made.save(arguments.out)
     print(f"Send {arguments.out} to the coordinator. It declares {made.party.size:,} training images.")
     print(f"Fingerprint: {fingerprint_of(made.party)}")
@@ -111,39 +156,7 @@ def card(arguments: Namespace) -> None:
 
 def weights(arguments: Namespace) -> None:
     """Add pretrained weights from a local file, so that the site downloads nothing."""
-    print(f"model.weights_sha256={_home(arguments).add_weights(arguments.file)}")
-
-
-def review(arguments: Namespace) -> None:
-    """Show a plan's approval page: what leaves, who can read it, ε and δ, the budget and the members."""
-    from deployment.site.approval_page import page_for
-    from deployment.site.setup import catalogue_for, read_plan
-
-    plan = read_plan(home := _home(arguments), arguments.plan)
-    page = page_for(home, plan, catalogue_for(home, plan))
-    page.print()
-    if arguments.out:
-        _refuse_inside(home, arguments.out)
-        page.save(arguments.out)
-
-
-def approve(arguments: Namespace) -> None:
-    """Approve the plan that was reviewed. The site takes part in no other."""
-    import getpass
-
-    from deployment.link.cards import spelled
-    from deployment.site.setup import read_plan
-    from deployment.site.signing import sign
-
-    plan = read_plan(home := _home(arguments), arguments.plan)
-    if arguments.fingerprint.lower() != spelled(plan.digest):
-        raise PolicyError(
-            f"{arguments.plan} is not the plan with that fingerprint. See `fedward site review`."
-        )
-    page = sign(home, plan, arguments.approver or f"the user {getpass.getuser()}")
-    print(
-        printable(f'Approved "{plan.settings.name}", study {plan.study_id[:12]}. Its page is kept as {page}.')
-    )
+    print(f"model.weights_sha256={home_of(arguments).add_weights(arguments.file)}")
 
 
 def check(arguments: Namespace) -> int:
@@ -151,31 +164,50 @@ def check(arguments: Namespace) -> int:
     from deployment.site.preflight import check_site
 
     faults = 0
-    for finding in check_site(_home(arguments)):
+    for finding in check_site(home_of(arguments)):
         faults += not finding.ok
         print(printable(f"{'ok ' if finding.ok else 'FIX'}  {finding.topic}: {finding.text}"), flush=True)
     return 1 if faults else 0
 
 
 def start(arguments: Namespace) -> None:
-    """Run the SuperNode and serve the site's models, until stopped."""
+    """Run the site and its console, until stopped."""
     from deployment.site.resident import serve
 
-    serve(_home(arguments))
+    serve(home_of(arguments), console_port=arguments.console, metrics_at=metrics_address(arguments))
 
 
 def status(arguments: Namespace) -> None:
     """Show the site's connection, budget, studies and last refusal."""
-    from deployment.site.status import print_site
+    from deployment.site.status import SiteStatus
 
-    print_site(_home(arguments))
+    found = SiteStatus.of(home_of(arguments))
+    if arguments.json:
+        print(found.model_dump_json(ensure_ascii=True))
+    else:
+        found.print()
+
+
+def console(arguments: Namespace) -> None:
+    """Print the secret address of the running site's console, for a browser on this machine."""
+    from deployment.link.lifetime import console_address
+
+    print(console_address(home_of(arguments).folder))
+
+
+def data(arguments: Namespace) -> int:
+    """Open every image that site.yaml names, and list the counts and problems, as `fedward data check` does."""
+    from deployment.site.setup import own_data
+    from fedward import data_check
+
+    return data_check.check(own_data(home_of(arguments)))
 
 
 def revoke(arguments: Namespace) -> None:
     """Cast this hospital's vote to remove a site from a study for good. A majority of hospitals decides."""
     from deployment.site.ledger import ledger_of
 
-    home, plan = _study(arguments)
+    home, plan = study_of(arguments)
     with ledger_of(home, plan) as ledger:
         ledger.vote_revoke(arguments.site)
         gone = ledger.standing(arguments.site) == "removed"
@@ -189,7 +221,7 @@ def withdraw(arguments: Namespace) -> None:
     """Leave a study for good. The site keeps what it has earned, and the others change their key."""
     from deployment.site.ledger import ledger_of
 
-    home, plan = _study(arguments)
+    home, plan = study_of(arguments)
     with ledger_of(home, plan) as ledger:
         ledger.withdraw()
     home.log("withdrew", study=plan.study_id)
@@ -200,7 +232,7 @@ def claim(arguments: Namespace) -> None:
     """Have the site's share of a closed study's reward pool paid to its ledger address."""
     from deployment.site.ledger import ledger_of
 
-    home, plan = _study(arguments)
+    home, plan = study_of(arguments)
     if not plan.settings.ledger.reward_pool:
         raise LedgerError(f'"{plan.settings.name}" has no reward pool, so there is nothing to claim.')
     with ledger_of(home, plan) as ledger:
@@ -210,22 +242,3 @@ def claim(arguments: Namespace) -> None:
         wei = ledger.reward(home.settings.name)
     home.log("claimed", study=plan.study_id, wei=wei)
     print(f"The site's share, {wei:,} wei, has been paid to {home.identity.address}.")
-
-
-def _home(arguments: Namespace) -> "Home":
-    from deployment.site.setup import open_home
-
-    return open_home(arguments.home)
-
-
-def _study(arguments: Namespace) -> tuple["Home", "Plan"]:
-    from fedward.run import Run
-
-    if not arguments.study:
-        raise StudyError("STUDY is empty. Take a name or an id from `fedward site status`.")
-    return (home := _home(arguments)), Run(home.folder, study=arguments.study).plan
-
-
-def _refuse_inside(home: "Home", out: Path) -> None:
-    if out.resolve().is_relative_to(home.folder):
-        raise StudyError(f"{out} is inside the home, where it could replace a key. Name a file elsewhere.")

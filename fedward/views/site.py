@@ -1,6 +1,5 @@
 """A study as one site sees it from its home: its own exact results and its model, but not the ledger."""
 
-import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -13,9 +12,9 @@ from fedward.views.base import Ending, StudyView
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import StudyError
 from fedward_core.events import Event
-from fedward_core.files import whole_lines
 from fedward_core.folders import StudyFolder
 from fedward_core.guarantee import Guarantee
+from fedward_core.logs import newest_first
 from fedward_core.plan import Plan
 from fedward_core.summary import Released
 
@@ -92,13 +91,13 @@ class SiteView(StudyView):
         return []
 
     def epsilon_by_round(self) -> dict[int, float]:
-        lines = whole_lines(self.folder / "log.jsonl") if self.plan.settings.privacy.enabled else []
+        releases = (
+            newest_first(self.folder / "log.jsonl", "released") if self.plan.settings.privacy.enabled else []
+        )
         return {
             int(line["release"].removeprefix("round ")): line["epsilon"]
-            for line in map(json.loads, lines)
-            if line["event"] == "released"
-            and line["study"] == self.plan.study_id
-            and line["release"].startswith("round ")
+            for line in reversed(list(releases))
+            if line["study"] == self.plan.study_id and line["release"].startswith("round ")
         }
 
     def versions(self) -> NoReturn:

@@ -1,14 +1,14 @@
 import pytest
 
-from tests.support.deployment import SITES, Consortium, follow_guide
+from tests.support.deployment import JOINT, SITES, Consortium, follow_guide, small_backbone
+from tests.support.gateway import running_gateway
 
 
 @pytest.fixture(scope="session")
 def guided(tmp_path_factory):
-    """The guide's consortium, left running for the other tests."""
+    """The consortium of the guide's first study, left running for the other tests."""
     with Consortium(tmp_path_factory.mktemp("consortium")) as consortium:
-        consortium.printed = follow_guide(consortium)
-        consortium.spent = {site: consortium.home(site).budget.spent() for site in SITES}
+        consortium.printed = follow_guide(consortium, "A first study", small_backbone(consortium.folder))
         yield consortium
 
 
@@ -24,3 +24,20 @@ def consortium(guided):
 def own_consortium(tmp_path):
     with Consortium(tmp_path) as consortium:
         yield consortium
+
+
+@pytest.fixture
+def made(own_consortium):
+    """Two admitted sites and an issued plan. Nothing is running."""
+    own_consortium.fedward("hub", f"coordinator init hub {own_consortium.address}")
+    for site in ("north", "south"):
+        own_consortium.add(site, max_epsilon_total=10)
+    own_consortium.issue("first", JOINT)
+    return own_consortium
+
+
+@pytest.fixture
+def gateway(made):
+    """The same, behind a running gateway."""
+    with running_gateway(made) as made.behind:
+        yield made

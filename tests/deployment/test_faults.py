@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.deployment import JOINT, SITES, wait_for
 
-pytestmark = [pytest.mark.deployment, pytest.mark.xdist_group("deployment")]
+pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
 STUDY = "rough"
 TRUNCATED, NAN, FULL_DISK, CHAIN_KILLED, SITE_KILLED, COORDINATOR_KILLED, WITHDRAWN, LAST = range(1, 9)

@@ -10,7 +10,7 @@ import pytest
 
 from fedward_core.events import EventLog
 from fedward_core.versions import Aggregate
-from tests.support.deployment import JOINT, SITES, Consortium, follow_guide
+from tests.support.deployment import JOINT, SITES, Consortium, follow_guide, small_backbone
 
 pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
@@ -69,8 +69,9 @@ def test_the_guide_works_across_hosts_that_accept_no_connection(hosts, tmp_path)
         for site in SITES:
             subprocess.run([*hosts[site], "nft", "-f", "-"], input=rules, text=True, check=True)
         assert not hub_reaches_north()
-        follow_guide(consortium)
-        for study in ("together", "ensemble"):
+        follow_guide(consortium, "A first study", small_backbone(tmp_path))
+        follow_guide(consortium, "An ensemble")
+        for study in ("skin", "ensemble"):
             consortium.assert_sound(study)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deployment.link.presence import Greeting
+from deployment.link.greetings import Greeting
 from deployment.site.uplink import uplink
 from fedward_core.summary import Summary
 from tests.support.deployment import JOINT, SITES, SMALL, Consortium, wait_for

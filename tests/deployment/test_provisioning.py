@@ -1,6 +1,5 @@
 """Keys, cards, plans and approval. Nothing here starts Flower."""
 
-import asyncio
 import json
 import socket
 import ssl
@@ -12,11 +11,10 @@ from hypothesis import strategies as st
 
 from clients import approval
 from clients.site import COORDINATOR_KEY, HOME_KEY, site_for
-from deployment.coordinator.gateway import Gateway
 from deployment.coordinator.home import CoordinatorHome
-from deployment.link import certificates, transport
+from deployment.link import certificates
 from deployment.link.cards import Endpoint, SiteCard, fingerprint_of, spelled
-from deployment.link.presence import CHAIN, Greeting
+from deployment.link.greetings import Greeting
 from deployment.site import setup
 from deployment.site.uplink import uplink
 from fedward.run import Run
@@ -27,16 +25,6 @@ from tests.support.deployment import JOINT
 from tests.support.studies import LocalGrid
 
 LONG_NAME = ".".join(["a-rather-long-department-of-a-university-hospital"] * 4) + ".example"
-
-
-@pytest.fixture
-def made(own_consortium):
-    """Two admitted sites and an issued plan. Nothing is running."""
-    own_consortium.fedward("hub", f"coordinator init hub {own_consortium.address}")
-    for site in ("north", "south"):
-        own_consortium.add(site, max_epsilon_total=10)
-    own_consortium.issue("first", JOINT)
-    return own_consortium
 
 
 def review(consortium, study="first", status=0, more=""):
@@ -106,7 +94,12 @@ def test_the_page_shows_privacy_budget_and_members_as_text(made):
     made.issue("marked", f"{JOINT} privacy.epsilon=3 'name=<script>x</script>'")
     review(made, "marked", more="--out page.html")
     page, plan = (made.desk("north") / "page.html").read_text(), made.plan("marked")
-    for expected in ("ε = 3, δ = 1e-05", "7 of 10 would remain", "counts at each", spelled(plan.digest)):
+    for expected in (
+        "ε = 3, δ = 1e-05",
+        "% of the budget would remain",
+        "counts at each",
+        spelled(plan.digest),
+    ):
         assert expected in page
     assert all(fingerprint_of(party) in page for party in (*plan.members, plan.coordinator))
     assert "<script>" not in page
@@ -210,39 +203,19 @@ def test_preflight_names_every_fault_and_its_remedy(made):
     made.approve("first", "north")
     made.allow("north", max_epsilon_per_study=1)
     (made.home("north").folder / "identity.json").chmod(0o644)
-    (made.desk("north") / "images").rename(made.desk("north") / "moved")
+    (made.desk("north") / "labels.csv").rename(made.desk("north") / "moved")
     said = made.fedward("north", "site check home", status=1)
     for remedy in ("chmod go-rwx", "Correct it", "Start the coordinator", "change the policy"):
         assert remedy in said
 
 
-@pytest.fixture
-def gateway(made):
-    """A gateway whose chain is an echo, open to the sites in `made.allowed`."""
-
-    async def echo(reader, writer):
-        with transport.closing(writer):
-            while data := await reader.read(100):
-                writer.write(data)
-
-    made.allowed = {"north"}
-    with transport.background_loop() as loop:
-        service = loop.call(asyncio.start_server(echo, "127.0.0.1", 0))
-        ports = {CHAIN: service.sockets[0].getsockname()[1]}
-        gateway = Gateway(CoordinatorHome(made.hub), ports, lambda site, _: site in made.allowed)
-        server = loop.call(gateway.listen(Endpoint.from_text(made.address)))
-        yield made
-    server.close()
-    service.close()
-
-
 def test_an_open_tunnel_closes_when_its_site_is_shut_out(gateway):
     with uplink(gateway.home("north")) as link:
-        address = "127.0.0.1", int(link.services.rpc.rpartition(":")[2])
+        address = "127.0.0.1", int(link.services().rpc.rpartition(":")[2])
         with socket.create_connection(address, 30) as tunnel:
             tunnel.sendall(b"ping")
             assert tunnel.recv(4) == b"ping"
-            gateway.allowed.clear()
+            gateway.behind.allowed.clear()
             assert tunnel.recv(4) == b""
         with socket.create_connection(address, 30) as tunnel:
             assert tunnel.recv(4) == b""

@@ -17,7 +17,7 @@ from fedward_core.processes import program
 from strategies.wiring import Wiring
 from tests.support.deployment import JOINT, SITES, wait_for
 
-pytestmark = [pytest.mark.deployment, pytest.mark.xdist_group("deployment")]
+pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
 PROTOBUF = {"Content-Type": "application/protobuf"}
 CONTROL = "/v1/control/list-runs"

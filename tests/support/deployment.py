@@ -1,7 +1,7 @@
 """A consortium of real processes, each party in a folder of its own, driven by the `fedward` command."""
 
 import io
-import json
+import itertools
 import os
 import re
 import shlex
@@ -10,7 +10,9 @@ import sqlite3
 import subprocess
 import time
 from contextlib import ExitStack, chdir, closing, redirect_stderr, redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import yaml
@@ -19,15 +21,19 @@ from PIL import Image
 from clients.home import Home
 from clients.site import Site
 from contracts.history import History
-from deployment.coordinator import plans
-from deployment.link.cards import spelled
+from deployment.coordinator.home import CoordinatorHome
+from deployment.coordinator.presence import Presence
+from deployment.coordinator.status import CoordinatorStatus
+from deployment.link.cards import fingerprint_of, spelled
+from deployment.site import confirming
 from fedward import cli
 from fedward_core.data.generated import generate
 from fedward_core.events import EventLog
-from fedward_core.files import whole_lines
 from fedward_core.flower import isolation
+from fedward_core.logs import newest_first
 from fedward_core.plan import Plan
 from fedward_core.processes import free_port, kept, program
+from fedward_core.store import digest_of
 
 ROOT = Path(__file__).parents[2]
 SITES = ("north", "south", "east")
@@ -35,13 +41,14 @@ CLASSES = ("benign", "malignant")
 SMALL = "model.name=lenet ensemble.models=[] classes=[benign,malignant] report.baseline=false"
 JOINT = f"kind=joint {SMALL} training.min_hospitals=2"
 PATIENCE = 400
+IMAGES = 120
 
 
 def wait_for(condition, what, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"Still waiting for {what}."
-        time.sleep(0.1)
+        time.sleep(0.2)
     return found
 
 
@@ -67,24 +74,29 @@ class Consortium(ExitStack):
         return super().__exit__(*details)
 
     def desk(self, party):
-        """The party's working directory. A site's holds its generated images."""
+        """The party's working directory. A site's holds its generated images and their table."""
         if not (desk := self.folder / party).exists():
             desk.mkdir()
-            tiles = generate(120, seed=sum(party.encode()), classes=2)
-            for index, (image, label) in enumerate(zip(tiles.images, tiles.labels, strict=True)):
-                if party != "hub":
-                    (desk / "images" / CLASSES[label]).mkdir(parents=True, exist_ok=True)
-                    Image.fromarray(image).save(desk / "images" / CLASSES[label] / f"{index}.png")
+            for name, content in _generated_data(party).items() if party != "hub" else ():
+                (desk / name).parent.mkdir(parents=True, exist_ok=True)
+                (desk / name).write_bytes(content)
         return desk
 
-    def fedward(self, party, line, status=0):
+    def fedward(self, party, line, status=0, typed=""):
         """What the command printed. In this process, to import PyTorch once, unless the party has a host."""
         if party in self.prefixes:
             command = [*self.prefixes[party], program("fedward"), *shlex.split(line)]
-            done = subprocess.run(command, cwd=self.desk(party), env=self.env, capture_output=True, text=True)
+            done = subprocess.run(
+                command, cwd=self.desk(party), env=self.env, input=typed, capture_output=True, text=True
+            )
             ended, output = done.returncode, done.stdout + done.stderr
         else:
-            with chdir(self.desk(party)), redirect_stdout(text := io.StringIO()), redirect_stderr(text):
+            with (
+                chdir(self.desk(party)),
+                redirect_stdout(text := io.StringIO()),
+                redirect_stderr(text),
+                mock.patch("sys.stdin", io.StringIO(typed)),
+            ):
                 ended = cli.run(shlex.split(line))
             output = text.getvalue()
         assert ended == status, f"fedward {line}\n{output}"
@@ -126,11 +138,11 @@ class Consortium(ExitStack):
             self.add(site, **policy)
             self.start(site)
 
+    def invite(self, site, more=""):
+        return self.fedward("hub", f"coordinator invite hub {shlex.quote(site)} {more}").split()[-1]
+
     def add(self, site, hospital=None, **policy):
-        self.fedward(
-            site,
-            f"site init home --name {site} --hospital {hospital or site} --data images --accept-unit image",
-        )
+        self.fedward(site, f"site init home --name {site} --hospital {hospital or site} --data labels.csv")
         self.allow(site, **policy)
         self.enrol(site)
 
@@ -153,17 +165,30 @@ class Consortium(ExitStack):
     def approve(self, study, *sites):
         plan = self.plan(study)
         for site in sites or plan.public_keys:
+            for member in plan.members:
+                self.home(site).confirm(member)
             self.fedward(site, f"site approve home {self.run(study)}/plan.json {spelled(plan.digest)}")
+
+    def fingerprint(self, site):
+        return fingerprint_of(self.home(site).card(0))
+
+    def status(self, study):
+        return next(
+            each for each in CoordinatorStatus.of(CoordinatorHome(self.hub)).studies if each.name == study
+        )
 
     def ending(self, study, seconds=PATIENCE):
         """Wait until the study has ended and the coordinator has turned away from it."""
-        run, log = self.run(study), self.folder / "hub.log"
 
-        def announced():
-            last = re.findall(rf'(Conducting )?"{study}"(\.| completed| failed)', log.read_text())[-1:]
-            return last and not last[0][0] and plans.ending_of(run)
+        def ended():
+            state = self.status(study).state
+            return (
+                state in ("completed", "failed", "cancelled")
+                and Presence.load(self.hub).conducting != study
+                and state
+            )
 
-        return wait_for(announced, f'"{study}" to end', seconds)
+        return wait_for(ended, f'"{study}" to end', seconds)
 
     def fault(self, party, study, when, what):
         (order := self.folder / "faults" / f"{party}-{study}-{when}").write_text(what)
@@ -191,8 +216,7 @@ class Consortium(ExitStack):
         return {version.round: version for version in History.load(self.run(study)).versions(group)}
 
     def log(self, site, event):
-        lines = map(json.loads, whole_lines(self.home(site).folder / "log.jsonl"))
-        return [line for line in lines if line["event"] == event]
+        return list(newest_first(self.home(site).folder / "log.jsonl", event))[::-1]
 
     def assert_sound(self, study):
         """It completed, passes an audit against every site's memory, and nothing left a site uncharged or twice."""
@@ -217,30 +241,66 @@ class Consortium(ExitStack):
             } <= charged
 
 
-def follow_guide(consortium):
-    """Run the walk-through's commands, and carry the public files between the parties. Returns all they printed."""
+def follow_guide(consortium, section, more=""):
+    """Run the commands of one of the guide's sections, and return all that they printed.
+
+    `more` is added to each `issue`.
+    """
     guide = (
-        (ROOT / "docs" / "deployment.md").read_text().partition("## Walk-through")[2].partition("\n## ")[0]
+        (ROOT / "docs" / "deployment.md").read_text().partition(f"\n## {section}\n")[2].partition("\n## ")[0]
     )
+    for name, content in re.findall(r"Save this as `(.+)`:\n\n```yaml\n([^`]+)```", guide):
+        (consortium.desk("hub") / name).write_text(content)
     parties = {"coordinator": ["hub"], "each site": SITES, "one site": SITES[:1]}
     printed, study = [], None
     for who, block in re.findall(r"```sh\n# (.+)\n([^`]+)```", guide):
-        for party in parties[who]:
-            for line in block.splitlines():
-                line = re.sub(r"\S+:8443", consortium.address, line.removeprefix("fedward "))
-                words = shlex.split(line := line if party == "hub" else line.replace("north", party))
-                if words[1] == "issue":
-                    study = words[3]
-                elif words[:2] == ["coordinator", "status"]:
-                    assert consortium.ending(study) == "completed", consortium.notes(study)
-                elif words[1] == "approve":
-                    line = line.replace("FINGERPRINT", printed[-1].split()[-1])
-                _carry(consortium, party, words, study)
-                if words[1] == "start":
-                    consortium.start(party, line)
-                else:
-                    printed.append(consortium.fedward(party, line))
+        for party, line in itertools.product(parties[who], block.splitlines()):
+            line = re.sub(r"\S+:8443", consortium.address, line.removeprefix("fedward "))
+            words = shlex.split(line := line if party == "hub" else line.replace("north", party))
+            typed = ""
+            if words[1] == "issue":
+                study, line = words[3], f"{line} {more}"
+            elif words[:2] == ["coordinator", "status"]:
+                assert consortium.ending(study) == "completed", consortium.notes(study)
+            elif "INVITATION" in words:
+                line = line.replace("INVITATION", re.search(rf"For {party} .*\n(.*)", "".join(printed))[1])
+            elif "FINGERPRINT" in words:
+                line = line.replace("FINGERPRINT", printed[-1].split()[-1])
+            elif words[1] == "approve":
+                strangers = confirming.unconfirmed(consortium.home(party), consortium.plan(study)).values()
+                typed = "\n".join(
+                    [*(consortium.fingerprint(site.name) for site in strangers), "Dr Lee", "approve"]
+                )
+            _carry(consortium, party, words, study)
+            if words[1] == "start":
+                consortium.start(party, line)
+            else:
+                printed.append(consortium.fedward(party, line, typed=typed))
+    assert printed
     return printed
+
+
+def small_backbone(folder):
+    """Words that give `study=joint` a small ViT's weights from a file, as tests download nothing."""
+    import safetensors.torch
+    import timm
+
+    name = "vit_tiny_patch16_224"
+    content = safetensors.torch.save(timm.create_model(name).state_dict())
+    (file := folder / "vit.safetensors").write_bytes(content)
+    pinned = f"model.weights_sha256={digest_of(content)} weights_file=[{file}]"
+    return f"model.name={name} model.image_size=32 {pinned} rounds=2"
+
+
+@cache
+def _generated_data(site):
+    tiles = generate(IMAGES, seed=sum(site.encode()), classes=2)
+    files, rows = {}, ["image,label,patient"]
+    for index, (image, label) in enumerate(zip(tiles.images, tiles.labels, strict=True)):
+        Image.fromarray(image).save(content := io.BytesIO(), "PNG", compress_level=0)
+        files[name := f"images/{CLASSES[label]}/{index}.png"] = content.getvalue()
+        rows.append(f"{name},{CLASSES[label]},{site}-{index}")
+    return files | {"labels.csv": "\n".join(rows).encode()}
 
 
 def _carry(consortium, party, words, study):

@@ -1,40 +1,17 @@
-"""What a running site and the gateway tell each other every few seconds, and what the coordinator keeps of it."""
+"""What the coordinator keeps of the sites' greetings."""
 
 import time
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field
 
+from deployment.link.greetings import Greeting
 from fedward_core.files import write_atomically
 from fedward_core.schema import Schema
-from fedward_core.settings import Hex32
 
-GREETING_PATH = "/v1/greeting"
-FLEET_PREFIX = "/v1/fleet/"
-"""The paths of Flower's Fleet API."""
-CHAIN, DEALER = "chain", "dealer"
-"""The tunnels' names."""
-GREETING_SECONDS = 2.0
 SILENCE_SECONDS = 30.0
-MAX_APPROVALS = 1000
-
-VERSION = f"fedward {version('fedward')}, Flower {version('flwr')}"
-Version = Annotated[str, Field(max_length=100)]
-
-
-class Greeting(Schema):
-    version: Version = VERSION
-    approved: Annotated[tuple[Hex32, ...], Field(max_length=MAX_APPROVALS)] | None = None
-    """The digests of this coordinator's plans that the site approved. Empty in a preflight check."""
-
-
-class Welcome(Schema):
-    version: Version = VERSION
-    superlink: Annotated[str, Field(max_length=100)] | None
-    """Changes whenever the SuperLink restarts. Empty while the site's SuperNode cannot be served."""
 
 
 class Sighting(Schema):
@@ -53,6 +30,8 @@ class Presence(Schema):
     sites: dict[str, Sighting] = Field(default_factory=dict)
     conducting: str | None = None
     chain: str = ""
+    removed: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By study, the sites that were revoked or withdrew."""
 
     @classmethod
     def load(cls, home: Path) -> Self:
@@ -65,3 +44,9 @@ class Presence(Schema):
 
     def approves(self, site: str, digest: str) -> bool:
         return site in self.sites and digest in (self.sites[site].greeting.approved or ())
+
+    def declines(self, site: str, digest: str) -> bool:
+        return site in self.sites and digest in self.sites[site].greeting.declined
+
+    def is_online(self, site: str) -> bool:
+        return site in self.sites and self.sites[site].online

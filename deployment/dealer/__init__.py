@@ -1,0 +1,1 @@
+"""What runs at an organisation that deals for ensembles, and is neither the coordinator nor a hospital."""
