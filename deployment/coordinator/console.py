@@ -90,7 +90,7 @@ class CoordinatorConsole:
         options = [f"--site={site}" for site in sites] + (["--rehearsal"] if "rehearsal" in form else [])
         with tempfile.TemporaryDirectory() as scratch:
             (config := Path(scratch, "form.yaml")).write_text(yaml.safe_dump(written))
-            named = [self._home.folder, form.get("name", "").strip(), f"config={config}"]
+            named = [str(self._home.folder), form.get("name", "").strip(), f"config={config}"]
             return run_fedward("coordinator", "issue", *options, "--", *named, *words)
 
     def _study_page(self, request: Request) -> Response:

@@ -1,6 +1,5 @@
 """Joining a consortium with an invitation: the site makes its home, and sends its card over the connection."""
 
-import asyncio
 from http import HTTPStatus
 from pathlib import Path
 
@@ -51,8 +50,11 @@ def require_acceptable_unit(home: Home, member: Member) -> None:
 def recognise_gateway(invitation: Invitation) -> str:
     """The gateway's certificate, if it is the one that the invitation pins. Nothing is sent."""
     route = GatewayRoute.to(invitation.gateway)
-    with route.explaining_faults("something else listens at that address. Ask the coordinator."):
-        certificate = asyncio.run(route.certificate())
+    with (
+        route.explaining_faults("something else listens at that address. Ask the coordinator."),
+        transport.background_loop() as loop,
+    ):
+        certificate = loop.call(route.certificate())
     if certificates.pin_of(certificate) != invitation.pin:
         raise route.wrong_certificate()
     return certificate
@@ -68,8 +70,8 @@ def redeem(invitation: Invitation, certificate: str, card: SiteCard) -> Consorti
                 client, JOIN_PATH, card.model_dump_json().encode(), transport.REQUEST_SECONDS
             )
 
-    with route.explaining_faults(_UNKNOWN):
-        response = asyncio.run(send())
+    with route.explaining_faults(_UNKNOWN), transport.background_loop() as loop:
+        response = loop.call(send())
     if response.status != HTTPStatus.OK:
         raise PolicyError(f"The coordinator refused: {response.body[:1000].decode(errors='replace')}")
     consortium = Consortium.from_bytes(response.body, source="The coordinator's answer")

@@ -114,7 +114,7 @@ class SiteStatus(Schema):
             fingerprint=fingerprint_of(home.card(0)),
             running=running,
             connected=connected,
-            connection=contact and LoggedReason(time=contact["time"], reason=contact["reason"]),
+            connection=LoggedReason(time=contact["time"], reason=contact["reason"]) if contact else None,
             free_bytes=shutil.disk_usage(home.folder).free,
             budget=_budget(home),
             unapproved=tuple(
@@ -123,7 +123,7 @@ class SiteStatus(Schema):
             studies=tuple(
                 described(plan, *_state(home, plan, notices.get(plan.study_id), silence)) for plan in approved
             ),
-            last_refusal=refusal and LoggedReason(time=refusal["time"], reason=refusal["reason"]),
+            last_refusal=LoggedReason(time=refusal["time"], reason=refusal["reason"]) if refusal else None,
         )
 
     def print(self) -> None:

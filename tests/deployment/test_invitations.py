@@ -1,6 +1,5 @@
 """Joining with an invitation, against a real gateway."""
 
-import asyncio
 import json
 import textwrap
 from contextlib import suppress
@@ -103,7 +102,8 @@ def test_an_invitation_is_good_for_nothing_but_its_own_card(hub):
         async with GatewayRoute.to(invitation.gateway).client(tls) as client:
             return await transport.post(client, GREETING_PATH, b"{}", 5)
 
-    assert asyncio.run(greet()).status == 404
+    with transport.background_loop() as loop:
+        assert loop.call(greet()).status == 404
 
 
 def test_a_mistake_in_the_data_leaves_the_invitation_good(hub):
