@@ -14,7 +14,10 @@ from .levels import Values, stretch
 from .picture import Picture, Rules, refuse_oversize
 
 _WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
-_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.4"
+
+
+class OtherObjectError(ValueError):
+    """Sound DICOM that is not an image, such as a report or a segmentation saved beside a series."""
 
 
 def decode(path: str, rules: Rules) -> Picture:
@@ -30,12 +33,13 @@ def open_dataset(path: str) -> Any:
     import pydicom
 
     dataset = pydicom.dcmread(path, defer_size="64 KB", force=True)
+    kind = getattr(dataset.get("SOPClassUID"), "name", "")
+    if kind.endswith("Storage") and "Image" not in kind and ("Rows" not in dataset or "Segmentation" in kind):
+        raise OtherObjectError(f"it holds no DICOM image, but a {kind.removesuffix(' Storage')}")
     if not dataset.get("Rows") or not dataset.get("Columns"):
         raise ValueError("it holds no DICOM image")
     if dataset.get("SOPClassUID") == _WHOLE_SLIDE:
         raise ValueError("it is a whole-slide file, which fedward does not read (cut it into tiles)")
-    if dataset.get("SOPClassUID") == _SEGMENTATION:
-        raise ValueError("it is a segmentation, not an image")
     refuse_oversize(dataset.Columns, dataset.Rows)
     if not dataset.file_meta.get("TransferSyntaxUID"):
         implicit, little_endian = dataset.original_encoding

@@ -20,6 +20,9 @@ class Tags:
         shared = (dataset.get("SharedFunctionalGroupsSequence") or [])[:1]
         items = [groups.get(name)[0] for groups in (*own, *shared) for name in _GROUPS if groups.get(name)]
         self._sources = [*items, dataset]
+        self.dataset = dataset
+        self.shares_position = not any(groups.get("PlanePositionSequence") for groups in own)
+        """Whether the frame's position, if any, is that of the whole file."""
         self.little_endian: bool = dataset.file_meta.TransferSyntaxUID.is_little_endian
 
     def get(self, keyword: str) -> Any:

@@ -45,6 +45,11 @@ def show(values: NDArray[np.float32], tags: Tags, window: tuple[float, float] | 
     return grey
 
 
+def says_what_is_white(tags: Tags) -> bool:
+    """Whether `show` needs neither a window from the plan nor the image's own range."""
+    return bool(_voi_table(tags) or _saved_window(tags) or _is_display_ready(tags))
+
+
 def polarity_doubt(tags: Tags) -> str:
     """A phrase if the two tags that say whether to invert disagree."""
     pair = tags.text("PhotometricInterpretation"), tags.text("PresentationLUTShape")
@@ -57,13 +62,12 @@ def _values_of_interest(
     values: NDArray[np.float32], padding: NDArray[np.bool_], tags: Tags
 ) -> NDArray[np.uint8]:
     filled = np.where(padding, 0, values)
-    tables = tags.get("VOILUTSequence")
-    if tables and tables[0].get("LUTDescriptor") and tables[0].get("LUTData"):
+    if table := _voi_table(tags):
         signed = tags.number("PixelRepresentation") == 1 or (tags.number("RescaleIntercept") or 0) < 0
-        entries, first, white = _table(tables[0], tags, signed=signed)
+        entries, first, white = _table(table, tags, signed=signed)
         return stretch(_look_up(entries, filled - first), 0, white)
-    centre, width = tags.number("WindowCenter"), tags.number("WindowWidth") or 0
-    if centre is not None and width > 0:
+    if saved := _saved_window(tags):
+        centre, width = saved
         function = tags.text("VOILUTFunction")
         if function == "SIGMOID":  # The standard's logistic curve, in a form that cannot overflow.
             return stretch(np.tanh(2 * (filled - centre) / width), -1, 1)
@@ -73,6 +77,16 @@ def _values_of_interest(
     if _is_display_ready(tags):
         return stretch(filled, 0, 2 ** (tags.number("BitsStored") or 8) - 1)
     return stretch(filled, *extremes(values[~padding] if padding.any() else values))
+
+
+def _voi_table(tags: Tags) -> Any:
+    tables = tags.get("VOILUTSequence")
+    return tables[0] if tables and tables[0].get("LUTDescriptor") and tables[0].get("LUTData") else None
+
+
+def _saved_window(tags: Tags) -> tuple[float, float] | None:
+    centre, width = tags.number("WindowCenter"), tags.number("WindowWidth") or 0
+    return (centre, width) if centre is not None and width > 0 else None
 
 
 def _is_display_ready(tags: Tags) -> bool:
