@@ -1,16 +1,20 @@
-"""From an image's reference to its pixels. A reference is a file's path, or names an array in an `.npz`."""
+"""From an image's reference to its pixels, and from any case's reference to its files and fingerprint."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward_core.data.archives import archive_of, archived_pixels
+from fedward_core.data.references import has_parts, name_of, parts_of, split_frame
 from fedward_core.decoding import Picture, Rules, decode_array, decode_file
+from fedward_core.decoding.dicom import decode_frame, read_header
 from fedward_core.decoding.formats import PICTURE_SUFFIXES, is_dicom, is_image
 from fedward_core.errors import DataError
 
@@ -49,39 +53,71 @@ def read_image(image: str, size: int, rules: Rules = NEWEST) -> NDArray[np.uint8
 def decode_image(image: str, size: int, rules: Rules) -> Picture:
     """The whole of one image, finely enough for a square of this `size`."""
     try:
+        file, frame = split_frame(image)
+        if frame is not None:
+            return decode_frame(file, frame - 1, rules)
         pixels = archived_pixels(image)
         return decode_file(image, size, rules) if pixels is None else decode_array(pixels, rules)
     except Exception as error:  # Decoders raise almost anything on damaged bytes.
         raise unreadable(image, error) from None
 
 
-def files_of(image: str) -> list[Path]:
+def dicom_header(file: str) -> Any:
+    """The file's DICOM header, or None if it is not DICOM."""
+    try:
+        return read_header(file) if archive_of(file) is None and is_dicom(file) else None
+    except Exception as error:
+        raise unreadable(file, error) from None
+
+
+def files_of(case: str) -> list[Path]:
     """The files that hold what a reference names."""
-    return [archive_of(image) or Path(image)]
+    return [archive_of(part) or Path(split_frame(part)[0]) for part in parts_of(case)]
 
 
 def fingerprint(image: str) -> str:
-    """A hash of the image's content, the same wherever it is kept and whatever it is called."""
+    """A hash of a case's content, the same wherever its files are kept and whatever they are called."""
+    if has_parts(image):
+        return combined_fingerprint([fingerprint(part) for part in parts_of(image)])
     try:
+        file, frame = split_frame(image)
+        if frame is not None:
+            whole = _recent_digest(file, Path(file).stat().st_ctime_ns)
+            return hashlib.sha256(f"{whole} frame {frame}".encode()).hexdigest()
         pixels = archived_pixels(image)
         if pixels is None:
-            with open(image, "rb", buffering=0) as file:  # noqa: PTH123 (building a Path costs as much)
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            return _file_digest(image)
         return hashlib.sha256(f"{pixels.dtype.str}{pixels.shape}".encode() + pixels.tobytes()).hexdigest()
     except Exception as error:
         raise unreadable(image, error) from None
 
 
+def combined_fingerprint(parts: Sequence[str]) -> str:
+    """The fingerprint of a case whose files have these, in any order."""
+    return parts[0] if len(parts) == 1 else hashlib.sha256(" ".join(sorted(parts)).encode()).hexdigest()
+
+
+def _file_digest(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (building a Path costs as much)
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.lru_cache(maxsize=8)
+def _recent_digest(path: str, _changed: int) -> str:
+    """A file's frames are asked about one after another."""
+    return _file_digest(path)
+
+
 def unreadable(image: str, error: Exception) -> DataError:
     """The error for the user, whatever a decoder raised."""
     cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
-    return DataError(f"{image} cannot be read: {cause}. Export it again, or take it out of the data.")
+    return DataError(f"{name_of(image)} cannot be read: {cause}. Export it again, or take it out of the data.")
 
 
-def in_threads(work: Callable[[int], None], count: int) -> None:
+def in_threads(work: Callable[[int], None], count: int, *, most: int = 8) -> None:
     """Call `work` on 0 to `count` - 1, with no more threads than OMP_NUM_THREADS allows."""
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    threads = min(int(allowed) if allowed.isdecimal() else os.cpu_count() or 1, 8, count // 8)
+    threads = min(int(allowed) if allowed.isdecimal() else os.cpu_count() or 1, most, count // 8)
 
     def stripe(indices: range) -> None:
         for index in indices:

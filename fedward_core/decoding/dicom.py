@@ -1,6 +1,8 @@
 """DICOM files, shown as a viewer would show them. pydicom is imported only when there are some."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +26,28 @@ def decode(path: str, rules: Rules) -> Picture:
     """A file of one frame."""
     dataset = open_dataset(path)
     if (count := frame_count(dataset)) > 1:
-        raise ValueError(f"it has {count} frames, so it is not a single image")
-    return next(pictures(dataset, rules))
+        raise ValueError(f"it has {count} frames, so it is not a single image (see model.input)")
+    return picture_of(dataset, 0, rules)
+
+
+def decode_frame(path: str, frame: int, rules: Rules) -> Picture:
+    """One frame of a file, counted from 0."""
+    return picture_of(_recent_dataset(path, Path(path).stat().st_ctime_ns), frame, rules)
+
+
+@functools.lru_cache(maxsize=1)
+def _recent_dataset(path: str, _changed: int) -> Any:
+    """A file's frames are read one after another, so the file is kept."""
+    return open_dataset(path)
+
+
+def read_header(path: str) -> Any:
+    """The tags of any DICOM file, unchecked."""
+    import pydicom
+
+    header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+    frame_count(header)  # Tags are parsed on first use, and callers rely on this one.
+    return header
 
 
 def open_dataset(path: str) -> Any:
@@ -53,12 +75,12 @@ def frame_count(dataset: Any) -> int:
     return int(dataset.get("NumberOfFrames") or 1)
 
 
-def stored_frames(dataset: Any) -> Iterator[Values]:
-    """Each frame's stored values, with colour as RGB, decoded one at a time."""
+def stored_frames(dataset: Any, frames: Iterable[int]) -> Iterator[Values]:
+    """These frames' stored values, with colour as RGB, decoded one at a time."""
     from pydicom.pixels import iter_pixels
 
     plugin = plugin_for(dataset.file_meta.TransferSyntaxUID)
-    return iter_pixels(dataset, indices=range(frame_count(dataset)), decoding_plugin=plugin)
+    return iter_pixels(dataset, indices=frames, decoding_plugin=plugin)
 
 
 def is_grey(dataset: Any) -> bool:
@@ -68,17 +90,16 @@ def is_grey(dataset: Any) -> bool:
     )
 
 
-def pictures(dataset: Any, rules: Rules) -> Iterator[Picture]:
-    """Each frame as a picture of its own."""
-    for frame, stored in enumerate(stored_frames(dataset)):
-        if not is_grey(dataset):
-            yield Picture(Image.fromarray(_colours(stored, dataset)))
-        elif rules.version == 1:
-            yield Picture(Image.fromarray(version_1.dicom_grey(stored, dataset)))
-        else:
-            tags = Tags(dataset, frame)
-            grey = greyscale.show(greyscale.measure(stored, tags), tags, rules.window)
-            yield Picture(Image.fromarray(grey), doubt=greyscale.polarity_doubt(tags))
+def picture_of(dataset: Any, frame: int, rules: Rules) -> Picture:
+    """One frame of what `open_dataset` gave."""
+    (stored,) = stored_frames(dataset, [frame])
+    if not is_grey(dataset):
+        return Picture(Image.fromarray(_colours(stored, dataset)))
+    if rules.version == 1:
+        return Picture(Image.fromarray(version_1.dicom_grey(stored, dataset)))
+    tags = Tags(dataset, frame)
+    grey = greyscale.show(greyscale.measure(stored, tags), tags, rules.window)
+    return Picture(Image.fromarray(grey), doubt=greyscale.polarity_doubt(tags))
 
 
 def _colours(stored: Values, dataset: Any) -> NDArray[np.uint8]:

@@ -30,7 +30,7 @@ def decode_file(path: str, size: int, rules: Rules) -> Picture:
     if name.endswith(SLIDE_SUFFIXES):
         raise ValueError("it is a whole-slide file, which fedward does not read (cut it into tiles)")
     if name.endswith(NIFTI_SUFFIXES):
-        raise ValueError("it is a NIfTI volume, not a single image")
+        raise ValueError("it is a NIfTI volume, not a single image (see model.input)")
     with Path(path).open("rb") as file:
         head = file.read(HEAD_BYTES)
         file.seek(0)

@@ -33,7 +33,7 @@ def is_dicom(path: str) -> bool:
 def is_image(path: str) -> bool:
     """Whether a file in a data folder is meant as an image. Reading it may still refuse it, by name."""
     name = path.lower()
-    if name.endswith(PICTURE_SUFFIXES + DICOM_SUFFIXES + SLIDE_SUFFIXES):
+    if name.endswith(PICTURE_SUFFIXES + DICOM_SUFFIXES + NIFTI_SUFFIXES + SLIDE_SUFFIXES):
         return True
     head = _head(path)
     # Some other formats, such as cameras' raw files, begin as a TIFF that holds only a thumbnail.

@@ -79,7 +79,7 @@ def _frames(name: str, dataset: Any, *, before: int) -> list[_Slice]:
     refuse_oversize_volume(before + count, dataset.Rows, dataset.Columns)
     frames = [
         _Slice(name if count == 1 else f"frame {frame + 1} of {name}", Tags(dataset, frame), stored)
-        for frame, stored in enumerate(dicom.stored_frames(dataset))
+        for frame, stored in enumerate(dicom.stored_frames(dataset, range(count)))
     ]
     dataset.pop("PixelData", None)  # The tags keep the data set, which need not hold the pixels twice.
     return frames

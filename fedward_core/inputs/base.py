@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedward_core.data.images import in_threads
+from fedward_core.data.listing import Entry
 from fedward_core.decoding import Rules
 from fedward_core.errors import DataError
 from fedward_core.settings import ModelSettings
@@ -40,12 +42,24 @@ class Input(ABC):
 
     settings: ModelSettings
 
+    noun: ClassVar[str]
+    """What users call one case."""
+    gathers: ClassVar[bool] = True
+    """Whether a case may be made of several files."""
+    threads: ClassVar[int] = 8
+    """The most cases that are decoded, and so held in memory, at once."""
+
     @cached_property
     def rules(self) -> Rules:
         """The settings' part in decoding."""
         return Rules(self.settings.decoding, self.settings.window)
 
     # For a network that is trained
+
+    @property
+    def channels(self) -> int:
+        """The length of the last axis of `pixels`."""
+        return 3
 
     @abstractmethod
     def pixels(self, case: str) -> Pixels:
@@ -54,12 +68,12 @@ class Input(ABC):
     def read_all(self, cases: Sequence[str]) -> Pixels:
         """The `pixels` of each case, in one array."""
         side = self.settings.image_size
-        batch = np.empty((len(cases), side, side, 3), np.uint8)
+        batch = np.empty((len(cases), side, side, self.channels), np.uint8)
 
         def fill(index: int) -> None:
             batch[index] = self.pixels(cases[index])
 
-        in_threads(fill, len(cases))
+        in_threads(fill, len(cases), most=self.threads)
         return batch
 
     # For a frozen backbone
@@ -68,13 +82,14 @@ class Input(ABC):
     def views(self, case: str) -> Iterator[Pixels]:
         """The images, each side x side x 3, that the backbone is shown. They are decoded as they are asked for."""
 
-    @abstractmethod
     def pool(self, features: Iterable[np.ndarray]) -> np.ndarray:
-        """The case's features, of unit length, from those of its `views` in order."""
+        """The case's features from those of its `views`: their mean at unit length, kept as a running sum."""
+        total = reduce(np.add, (row.astype(np.float64) for row in features))
+        return (total / (np.linalg.norm(total) or 1)).astype(np.float32)
 
-    @abstractmethod
-    def width(self, backbone_width: int) -> int:
-        """The length of the result of `pool`."""
+    def images_of(self, case: str) -> list[str]:
+        """References to the images that could each have driven the answer, if the case has any such."""
+        return []
 
     # For checking data
 
@@ -92,9 +107,26 @@ class Input(ABC):
             except DataError as error:
                 found[index] = Inspection(fault=str(error))
 
-        in_threads(fill, len(cases))
+        in_threads(fill, len(cases), most=self.threads)
         return found
 
     def preview(self, case: str) -> Pixels:
         """One image, side x side x 3, that shows the case to a person."""
         return self.pixels(case)
+
+    # For finding the cases among files
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, files: Sequence[str], *, stated: bool) -> bool:
+        """Whether files that lie together look like such a case. `stated` if the data says that they are one."""
+
+    @classmethod
+    @abstractmethod
+    def stands_alone(cls, file: str) -> bool:
+        """Whether this file is a whole case, whatever lies beside it."""
+
+    @classmethod
+    def case_of(cls, entry: Entry) -> str:
+        """A name that the files of one case share, where no case column or folder gives one. It may be empty."""
+        return ""

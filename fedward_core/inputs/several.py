@@ -1,0 +1,95 @@
+"""A case is several images with one label: the views of a mammogram, a slide's tiles or a clip's frames."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from fedward_core.data.images import (
+    combined_fingerprint,
+    decode_image,
+    dicom_header,
+    fingerprint,
+    read_image,
+)
+from fedward_core.data.listing import Entry
+from fedward_core.data.references import frame_reference, name_of, parts_of
+from fedward_core.decoding.dicom import frame_count
+from fedward_core.errors import DataError
+from fedward_core.inputs.base import Input, Inspection, Pixels
+from fedward_core.inputs.image import NEARLY_BLANK, note_on
+
+MAX_IMAGES_PER_CASE = 100_000
+_PREVIEWED = 9
+
+
+class SeveralImages(Input):
+    """The frozen backbone is shown each image, and the case's features are the mean of theirs."""
+
+    noun = "case"
+
+    def pixels(self, case: str) -> Pixels:
+        raise DataError("A case of several images has no single array. Set model.train=head.")
+
+    def views(self, case: str) -> Iterator[Pixels]:
+        for image in self.images_of(case):
+            yield read_image(image, self.settings.image_size, self.rules)
+
+    def images_of(self, case: str) -> list[str]:
+        images = []
+        patients = {}
+        for file in parts_of(case):
+            header = dicom_header(file)
+            frames = 1 if header is None else frame_count(header)
+            if len(images) + frames > MAX_IMAGES_PER_CASE:
+                raise DataError(f"{name_of(case)} has over {MAX_IMAGES_PER_CASE:,} images. Use fewer of them.")
+            images += [frame_reference(file, n + 1) for n in range(frames)] if frames > 1 else [file]
+            if header is not None and header.get("PatientID"):
+                patients[header.PatientID] = file
+        if len(patients) > 1:
+            first, second, *_ = patients.values()
+            raise DataError(f"{first} and {second} are in one case but of two patients. Make them two cases.")
+        if not images:
+            raise DataError(f"{name_of(case)} holds no image. Add some, or take it out of the data.")
+        return images
+
+    def inspect(self, case: str) -> Inspection:
+        notes = {image: note_on(decode_image(image, 8, self.rules)) for image in self.images_of(case)}
+        digests = {file: fingerprint(file) for file in parts_of(case)}
+        # Slides have many blank tiles, which are neither odd nor copies of each other.
+        shown = [note for note in notes.values() if note != NEARLY_BLANK]
+        return Inspection(
+            combined_fingerprint(list(digests.values())),
+            note=max(shown, default=NEARLY_BLANK),
+            part_digests=tuple(digest for file, digest in digests.items() if notes.get(file) != NEARLY_BLANK),
+        )
+
+    def preview(self, case: str) -> Pixels:
+        """A grid of up to nine of the images."""
+        images, side = self.images_of(case), self.settings.image_size
+        chosen = images[:: max(len(images) // _PREVIEWED, 1)][:_PREVIEWED]
+        across = math.ceil(math.sqrt(len(chosen)))
+        grid, step = Image.new("RGB", (side, side), "white"), side // across
+        for place, image in enumerate(chosen):
+            tile = Image.fromarray(read_image(image, step, self.rules))
+            grid.paste(tile, (place % across * step, place // across * step))
+        return np.asarray(grid)
+
+    @classmethod
+    def recognises(cls, files: Sequence[str], *, stated: bool) -> bool:
+        header = dicom_header(files[0])
+        return stated or (header is not None and frame_count(header) > 1)
+
+    @classmethod
+    def stands_alone(cls, file: str) -> bool:
+        header = dicom_header(file)
+        return header is not None and frame_count(header) > 1
+
+    @classmethod
+    def case_of(cls, entry: Entry) -> str:
+        """The lesion or case that the table names, or else its patient, or else the DICOM study."""
+        if owner := next((owner for owner in (entry.fallback, entry.owner) if owner and owner.id), None):
+            return owner.id
+        header = dicom_header(entry.image)
+        return "" if header is None else str(header.get("StudyInstanceUID") or header.get("PatientID") or "")
