@@ -52,3 +52,23 @@ def dicom(path, values, photometric="MONOCHROME2", bits=None, **tags):
     path.parent.mkdir(parents=True, exist_ok=True)
     dataset.save_as(path, enforce_file_format=True)
     return str(path)
+
+
+def series(folder, volume, *, depths=None, spacing=(1, 1), orientation=(1, 0, 0, 0, 1, 0), **tags):
+    """One CT file for each slice, named in no order. Each slice lies `depths` millimetres towards the head."""
+    depths = range(len(volume)) if depths is None else depths
+    names = np.random.default_rng(0).permutation(len(volume))
+    shared = {"Modality": "CT", "SeriesInstanceUID": pydicom.uid.generate_uid()}
+    shared |= {"PixelSpacing": list(spacing), "ImageOrientationPatient": [f"{n:.6f}" for n in orientation]}
+    return [
+        dicom(folder / f"{name}.dcm", values, **shared | {"ImagePositionPatient": [0, 0, depth]} | tags)
+        for name, values, depth in zip(names, volume, depths, strict=True)
+    ]
+
+
+def nifti(path, values, affine=None):
+    import nibabel
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(values, np.eye(4) if affine is None else affine), path)
+    return str(path)
