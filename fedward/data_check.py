@@ -37,15 +37,18 @@ def check(
     Data that cannot be listed at all, such as a table with no header, raises a DataError. With `as_json`, that
     is the one problem in the report instead.
     """
-    reader = input_for((model or ModelSettings(decoding=2)).model_copy(update={"image_size": TILE}))
+    model = model or ModelSettings(decoding=2)
     with tempfile.TemporaryDirectory() as scratch:  # Generated tiles are all that is ever written here.
         try:
-            found = survey_data(settings, classes=classes, task=task, scratch=Path(scratch))
+            found = survey_data(
+                settings, classes=classes, task=task, input=model.chosen_input, scratch=Path(scratch)
+            )
         except DataError as error:
             if not as_json:
                 raise
             found = Survey([], Catalogue((), (), unit="image"), [Problem(WHOLE, "unreadable", str(error))])
         catalogue = found.catalogue
+        reader = input_for(model.model_copy(update={"input": catalogue.input, "image_size": TILE}))
         sound = set(catalogue.images)
         rejected = {entry.image: entry for entry in found.entries if entry.image and entry.image not in sound}
         inspected = inspect_images(catalogue, reader.inspect_all, list(rejected.values()))
@@ -59,10 +62,13 @@ def check(
 
     problems = sorted({problem.text: problem for problem in (*found.problems, *inspected.problems)}.values())
     notes = [*catalogue.notes, *inspected.notes, *_gaps(by_class)]
-    images = len(sound) + len(rejected) + sum(not entry.image for entry in found.entries)
+    unfound = sum(not entry.image for entry in found.entries)
+    cases = len(sound) + len(rejected) + unfound
     if as_json:
         report = {
-            "images": images,
+            "images": sum(map(reader.count_images, [*sound, *rejected])) + unfound,
+            "cases": cases,
+            "input": catalogue.input,
             "patients": found.patients,
             "unit": catalogue.unit,
             "unit_source": catalogue.unit_source,
@@ -76,7 +82,7 @@ def check(
         }
         print(json.dumps(report, indent=2))
     else:
-        _print_counts(catalogue, by_class)
+        _print_counts(catalogue, by_class, reader.noun)
         lines = [*(f"Note: {note}" for note in notes), *summarise(problems)]
         if sheet and rows:
             lines.append(f"Contact sheet: {sheet} (it shows images, so keep it on this machine)")
@@ -85,7 +91,7 @@ def check(
                 f"The task is {catalogue.task}. ε holds per {catalogue.unit}, going by {catalogue.unit_source}."
             )
         verdict = "1 problem" if len(problems) == 1 else f"{len(problems) or 'no'} problems"
-        print("\n".join(map(_shown, [*lines, f"Checked {images:,} images: {verdict}."])))
+        print("\n".join(map(_shown, [*lines, f"Checked {cases:,} {reader.noun}s: {verdict}."])))
     return 1 if problems else 0
 
 
@@ -109,12 +115,14 @@ def _gaps(by_class: dict[str, list[Record]]) -> list[str]:
     ]
 
 
-def _print_counts(catalogue: Catalogue, by_class: dict[str, list[Record]]) -> None:
+def _print_counts(catalogue: Catalogue, by_class: dict[str, list[Record]], noun: str) -> None:
     records = catalogue.records
     if not records:
         return
     one_each = list({record.patient: record for record in records}.values())
-    totals = {"images": records} | ({} if catalogue.unit == "image" else {f"{catalogue.unit}s": one_each})
+    totals = {f"{noun}s": records} | (
+        {} if catalogue.unit in ("image", noun) else {f"{catalogue.unit}s": one_each}
+    )
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     table = _table("class", SPLITS)
     for section in (by_class, totals):

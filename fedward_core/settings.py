@@ -1,7 +1,8 @@
 """What a user can set about a study. Each default and bound stands here once; the studies override them."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
@@ -33,6 +34,8 @@ class Columns(Schema):
     """The header of the hospital."""
     split: str = "split"
     """The header of the split."""
+    case: str = "case"
+    """The header of the id that the images of one case share."""
 
 
 class DataSettings(Schema):
@@ -114,8 +117,12 @@ class ModelSettings(Schema):
     """Take the pretrained weights from the local safetensors file with this digest; nothing is downloaded."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 28
     """The side, in pixels, that every image is resized to."""
-    input: Literal["image"] = "image"
-    """What one case is."""
+    input: Literal["image", "images", "volume"] = "image"
+    """What one case is made of. A simulation tells from the data unless it is set."""
+    max_volume_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    """For volumes, a cap on `image_size`, since each volume is many views."""
+    slices: Annotated[int, Field(ge=0, le=256)] = 1
+    """With `train: head`, how many slices across each axis of a volume are shown beside its projections."""
     window: tuple[float, Positive] | None = None
     """`[centre, width]` of the values shown in grey images of over 8 bits, such as `[40, 400]` Hounsfield units."""
     decoding: Annotated[Literal[1, 2], _WHOLE_NUMBER] = 1
@@ -138,6 +145,24 @@ class ModelSettings(Schema):
     """With `train: head`, how many flips of each image the features are averaged over."""
     centre: bool = False
     """Subtract the study's private mean from the features. Only for a joint study's linear head."""
+
+    @property
+    def is_3d(self) -> bool:
+        """Whether the network reads a volume's voxels, rather than images."""
+        return self.name == "net3d"
+
+    @property
+    def chosen_input(self) -> str | None:
+        """The input if the user set one. Otherwise a simulation reads it from the data."""
+        return self.input if "input" in self.model_fields_set else None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _cap_the_size_of_volumes(cls, values: Any, parse: Callable[[Any], Self]) -> Self:
+        model = parse(values)
+        if model.input == "volume" and model.image_size > (model.max_volume_size or model.image_size):
+            return model.model_copy(update={"image_size": model.max_volume_size})
+        return model
 
     @model_validator(mode="after")
     def _refuse_what_would_be_ignored(self) -> Self:
@@ -287,6 +312,13 @@ class StudySettings(Schema):
     def coordinator_adds_noise(self) -> bool:
         return self.privacy.enabled and self.privacy.noise == "coordinator"
 
+    def for_input(self, input: str) -> Self:
+        """These settings, with every model reading the kind of case that the data turned out to have."""
+        values = self.model_dump()
+        for model in (values["model"], *values["ensemble"]["models"]):
+            model["input"] = input
+        return self.parse(values, source="settings")
+
     @field_validator("task")
     @classmethod
     def _refuse_unknown_tasks(cls, name: str) -> str:
@@ -328,6 +360,10 @@ class StudySettings(Schema):
                 "Set report.release_baseline=false; each site still sees its own."
             )
         for model in (self.model, *self.ensemble.models):
+            if model.input != self.model.input:
+                raise ValueError(
+                    "All models read the same cases. Set input under model, not in ensemble.models."
+                )
             fits = (model.train, model.head, self.kind) == ("head", "linear", "joint")
             if model.centre and (not fits or self.privacy.site_level):
                 raise ValueError(

@@ -36,7 +36,9 @@ def infer_input(listing: Listing) -> str:
             parts = parts_of(joined(files[place]) if place else entry.image)
             stated = is_folder(entry.image) or shares_cases
             if parts:
-                votes[next(name for name, kind in INPUTS.items() if kind.recognises(parts, stated=stated))] += 1
+                votes[
+                    next(name for name, kind in INPUTS.items() if kind.recognises(parts, stated=stated))
+                ] += 1
     return votes.most_common(1)[0][0] if votes else "image"
 
 
@@ -72,11 +74,19 @@ def _single_images(listing: Listing) -> Listing:
     for entry in listing.entries:
         if is_folder(entry.image) or entry.image.lower().endswith(NIFTI_SUFFIXES):
             what = "a folder" if is_folder(entry.image) else "a volume"
-            text = f'"{entry.name}" is {what}, and the study takes single images. Remove it, or set model.input.'
+            text = (
+                f'"{entry.name}" is {what}, and the study takes single images. Remove it, or set model.input.'
+            )
             entry.image, entry.fault = "", Fault(f"{what} among images", text)
-    ids = {e.image: e.fallback.id for e in listing.entries if e.cells and e.fallback and e.fallback.unit == "case"}
+    ids = {
+        e.image: e.fallback.id
+        for e in listing.entries
+        if e.cells and e.fallback and e.fallback.unit == "case"
+    }
     if len(set(ids.values())) < len(ids):
-        note = "Each image gets its own answer. For one per case, set model.input=images or model.input=volume."
+        note = (
+            "Each image gets its own answer. For one per case, set model.input=images or model.input=volume."
+        )
         return replace(listing, notes=(*listing.notes, note))
     return listing
 

@@ -31,7 +31,7 @@ class Record:
     """One example: an image with its label, patient, site and split."""
 
     image: str
-    """An absolute reference that `read_images` understands."""
+    """An absolute reference to the case (see `references`)."""
     label: Label
     patient: str
     """Never empty: where the data names no patient, the image stands for itself."""
@@ -60,6 +60,8 @@ class Catalogue:
     """The names of each record's `cells`."""
     task: str = "multiclass"
     """The task for which the labels were read."""
+    input: str = "image"
+    """What each record's case is made of, as `model.input` names it."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -113,6 +115,7 @@ class Catalogue:
             "format": FORMAT,
             "classes": self.classes,
             "task": self.task,
+            "input": self.input,
             "generated": self.generated,
             "notes": self.notes,
             "unit": self.unit,
@@ -136,10 +139,8 @@ class Catalogue:
                 unit, source = _unit_of_format_1(records, notes)
             else:
                 unit, source = content["unit"], content["unit_source"]
-            task = content.get("task", "multiclass")
-            return cls(
-                tuple(content["classes"]), records, content["generated"], notes, unit, source, task=task
-            )
+            kinds = {"task": content.get("task", "multiclass"), "input": content.get("input", "image")}
+            return cls(tuple(content["classes"]), records, content["generated"], notes, unit, source, **kinds)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{path} is not a readable catalogue ({error}). Start the study again.") from None
 

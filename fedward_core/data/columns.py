@@ -39,6 +39,7 @@ _USUAL_HEADERS = {
         *("(hospital|institution|cent(re|er)|clinic|facility)(id|code)", "site", "site(id|name|code)"),
     ),
     "split": ("split", "(data|dataset|traintest)split|set|subset|partition|fold|usage|phase|dataset"),
+    "case": ("case",),
 }
 _BODY_WORDS = (
     "abdomen acral ankle antrum arm axilla back bladder body bone brain breast buttock cecum cervix cheek chest "
@@ -85,7 +86,7 @@ def place_columns(
 ) -> Places:
     """Give each role its column. Every row must be at least as long as `header`."""
     places = Places()
-    named = {bare(chosen) for role, chosen in columns if chosen != role}
+    named = {bare(chosen) for role, chosen in columns if chosen != role != "case"}
     for role in _USUAL_HEADERS:
         chosen = getattr(columns, role, role)
         found = candidates(role, header, columns)
@@ -112,6 +113,8 @@ def _fits(role: str, name: str, values: set[str], rows: int, places: Places) -> 
     """Some headers have two meanings, which only the values tell apart."""
     if role == "split":
         return bare(name) == "split" or any(map(split_named, values))
+    if role == "case":  # Such a column may also tell cases from controls.
+        return len(values) > 2 and (len(values) > rows / 20 or any(re.search(r"\d", v) for v in values))
     if role != "site":
         return True
     values = {value for value in values if not is_missing(value)}

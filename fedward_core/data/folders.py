@@ -1,7 +1,7 @@
 """Finding image files, and reading a folder of class folders into entries."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,14 +9,14 @@ from pathlib import Path
 from fedward_core.data import breakhis
 from fedward_core.data.images import is_image
 from fedward_core.data.layouts import Folders, Meaning, detect_layout, stated_layout, unexplained
-from fedward_core.data.listing import MAX_IMAGES, Entry, Fault, Listing, Split
+from fedward_core.data.listing import Entry, Fault, Listing, Split
 from fedward_core.data.other_files import masks_among, unread_kind
 from fedward_core.data.spelling import some
 from fedward_core.data.splits import split_named
+from fedward_core.data.walking import files_under
 from fedward_core.errors import DataError
 from fedward_core.settings import DataSettings
 
-_STRAYS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 
@@ -27,23 +27,13 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
         if path.is_dir():
             images = [path / name for name in files_under(path) if is_image(f"{path}/{name}")]
             if not images:
-                raise DataError(f"{path} holds no JPEG, PNG, TIFF or DICOM image. Check the path.")
+                raise DataError(f"{path} holds no JPEG, PNG, TIFF, DICOM or NIfTI image. Check the path.")
             found.update(images)
         elif path.is_file():
             found.add(path)
         else:
             raise DataError(f"{path} is not a file or a folder. Check the path.")
     return sorted(found)
-
-
-def files_under(root: Path) -> list[str]:
-    """Sorted relative paths, without hidden files and what operating systems leave behind."""
-    names = []
-    for name in _walk(root, "", frozenset()):
-        names.append(name)
-        if len(names) > MAX_IMAGES:
-            raise DataError(f"{root} holds over {MAX_IMAGES:,} files. Keep the data in a folder of its own.")
-    return sorted(names)
 
 
 def list_folder(root: Path, settings: DataSettings, classes: Sequence[str]) -> Listing:
@@ -138,19 +128,3 @@ def _absent_splits(root: Path, entries: list[Entry], depth: int | None) -> tuple
             named |= {split_named(child.name) or "" for child in beside}
     held_out: tuple[Split, ...] = ("val", "test")
     return tuple(split for split in held_out if split not in named) if "train" in named else ()
-
-
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-    real = folder.resolve()
-    if real in above:  # A link back to a folder that is already being read.
-        return
-    try:
-        with os.scandir(folder) as scan:
-            children = [c for c in scan if not c.name.startswith(".") and c.name.lower() not in _STRAYS]
-    except OSError as error:
-        raise DataError(f"{folder} cannot be listed: {error.strerror}. Check its permissions.") from None
-    for child in children:
-        if child.is_dir():
-            yield from _walk(folder / child.name, f"{prefix}{child.name}/", above | {real})
-        elif child.is_file() or child.is_symlink():  # A broken link is reported later, not dropped.
-            yield prefix + child.name

@@ -7,11 +7,11 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from fedward_core.data.folders import files_under
 from fedward_core.data.images import PICTURE_SUFFIXES, is_image
 from fedward_core.data.listing import Fault
 from fedward_core.data.other_files import masks_among, unread_kind
 from fedward_core.data.spelling import fold, plain_number
+from fedward_core.data.walking import files_under
 
 _NOT_FOUND = "image not found"
 _MAX_COPIES = 8
@@ -27,7 +27,10 @@ class ImagePaths:
         """The cells that were found only as a file with another extension."""
 
     def locate(self, written: str) -> tuple[str, str, Fault | None]:
-        """The file's absolute path, its lasting name, and what is wrong if there is no such file."""
+        """The file's absolute path, its lasting name, and what is wrong if there is no such file.
+
+        The path of a folder ends in a slash.
+        """
         if not written:
             return "", "", Fault("no image", "it names no image. Fill it in, or remove the row.")
         if fault := unread_kind(written):
@@ -38,6 +41,8 @@ class ImagePaths:
         if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it accepts any text)
             return path, name, None
         matches = self._matches(fold(name))
+        if not matches and (folder := self._folder(name, path)):
+            return f"{folder}/", folder.removeprefix(self._prefix), None
         if not matches and "/" in name and os.path.isfile(above := f"{self._root.parent}/{name}"):  # noqa: PTH113
             return (
                 os.path.normpath(above),
@@ -59,6 +64,23 @@ class ImagePaths:
             text = f'image "{written}" could be {" or ".join(matches[:3])}. Write its whole path.'
             return "", "", Fault("image name fits several files", text)
         return first, matches[0], None
+
+    def _folder(self, name: str, path: str) -> str:
+        """The folder that holds a series, or the images of a case, if the cell names one."""
+        if os.path.isdir(path):  # noqa: PTH112
+            return "" if self._prefix.startswith(f"{path.rstrip('/')}/") else path
+        matches = self._folders_by_ending.get(fold(name), set())
+        return self._prefix + min(matches) if len(matches) == 1 else ""
+
+    @cached_property
+    def _folders_by_ending(self) -> dict[str, set[str]]:
+        """Every folder that holds images, under each way to leave out its leading folders."""
+        endings = defaultdict(set)
+        for folder in {name.rpartition("/")[0] for name in self._images}:
+            parts = fold(folder).split("/")
+            for start in range(len(parts)):
+                endings["/".join(parts[start:])].add(folder)
+        return endings
 
     def _matches(self, name: str) -> list[str]:
         """The files that have the longest ending in common with `name`."""

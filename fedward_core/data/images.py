@@ -111,7 +111,9 @@ def _recent_digest(path: str, _changed: int) -> str:
 def unreadable(image: str, error: Exception) -> DataError:
     """The error for the user, whatever a decoder raised."""
     cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
-    return DataError(f"{name_of(image)} cannot be read: {cause}. Export it again, or take it out of the data.")
+    return DataError(
+        f"{name_of(image)} cannot be read: {cause}. Export it again, or take it out of the data."
+    )
 
 
 def in_threads(work: Callable[[int], None], count: int, *, most: int = 8) -> None:

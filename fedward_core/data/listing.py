@@ -47,6 +47,8 @@ class Entry:
     fault: Fault | None = None
     cells: tuple[str, ...] = ()
     """Its whole row, if it came from a table."""
+    case: str = ""
+    """The id that it shares with the other images of its case, if the table has a column for that."""
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,9 @@ def fetch(name: str, size: int) -> Path:
     name = name.strip().lower()
     if name not in _registry():
         raise DataError(f'MedMNIST has no set "{name}". Did you mean "{nearest(name, list(_registry()))}"?')
-    _refuse_unsupported(name)
     variant = "" if size == 28 else f"_{size}"
+    if f"url{variant}" not in _registry()[name]:
+        raise DataError(f"{name} has no size {size}. Set data.medmnist_size to 28 or 64.")
     # Under Flower the home is a temporary one, in which this folder is a link to the user's own.
     path = (Path.home() / ".medmnist").resolve() / f"{name}{variant}.npz"
     if not path.exists():
@@ -41,8 +42,6 @@ def list_archive(path: Path) -> Listing:
     """A file that keeps its official name gets its official classes and task; any other, its label numbers."""
     name = re.sub(r"_\d+$", "", path.stem.lower())
     about = _registry().get(name, {})
-    if about:
-        _refuse_unsupported(name)
     official: dict[str, str] = about.get("label", {})
     by_split = _labels_by_split(path)
     width = max(labels.shape[1] for labels in by_split.values())
@@ -74,8 +73,10 @@ def _labels_by_split(path: Path) -> dict[str, np.ndarray]:
                 if f"{split}_images" not in arrays.files:
                     continue
                 shape, label_shape = shape_of(path, f"{split}_images"), shape_of(path, f"{split}_labels")
-                if len(shape) < 3 or shape[3:] not in ((), (1,), (3,), (4,)):
-                    raise ValueError(f"{split}_images has the shape {shape}, so it is 3D or not images")
+                if len(shape) not in (3, 4):
+                    raise ValueError(
+                        f"{split}_images has the shape {shape}, so it holds no images or volumes"
+                    )
                 if len(label_shape) > 2:
                     raise ValueError(f"{split}_labels has the shape {label_shape}, as for segmentation")
                 if label_shape[0] != shape[0]:
@@ -89,15 +90,10 @@ def _labels_by_split(path: Path) -> dict[str, np.ndarray]:
             raise ValueError("its splits have different numbers of labels for each image")
     except Exception as error:  # The zip and numpy layers each have their own errors.
         raise DataError(
-            f"{path} cannot be used: {error}. It needs train_images (N x height x width, or x 3) and "
+            f"{path} cannot be used: {error}. It needs train_images (N x height x width, or x 3, or x depth) and "
             "train_labels (N, or N x findings), and may have the same for val and test."
         ) from None
     return found
-
-
-def _refuse_unsupported(name: str) -> None:
-    if name.endswith("3d"):
-        raise DataError(f"{name} is a 3D set. Choose one of 2D images, such as pathmnist.")
 
 
 @functools.cache

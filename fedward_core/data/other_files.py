@@ -9,9 +9,9 @@ from fedward_core.decoding.formats import SLIDE_SUFFIXES
 
 _UNREAD_KINDS = (
     (
-        (".nii", ".nii.gz", ".mha", ".mhd", ".nrrd", ".nhdr", ".mgz", ".mnc"),
-        "a volume",
-        "Export its slices as images",
+        (".mha", ".mhd", ".nrrd", ".nhdr", ".mgz", ".mnc"),
+        "a volume in a format other than NIfTI or DICOM",
+        "Convert it to one of those",
     ),
     (
         SLIDE_SUFFIXES,
@@ -46,7 +46,7 @@ def masks_among(names: Sequence[str], classes: Collection[str] = ()) -> set[str]
     """The segmentation masks among these relative paths. A folder named after one of `classes` holds none."""
     class_keys = set(map(name_key, classes))
     parts = [name.lower().rpartition("/") for name in names]
-    stems = [(folder, file.rpartition(".")[0] or file) for folder, _, file in parts]
+    stems = [(folder, file.removesuffix(".gz").rpartition(".")[0] or file) for folder, _, file in parts]
 
     def folders_like(pattern: re.Pattern[str]) -> set[str]:
         return {

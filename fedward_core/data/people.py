@@ -12,6 +12,7 @@ from fedward_core.data.id_units import names_a_patient, unit_of_ids
 from fedward_core.data.images import is_dicom, unreadable
 from fedward_core.data.listing import Entry, Owner
 from fedward_core.data.problems import WHOLE, Remarks
+from fedward_core.data.references import parts_of
 from fedward_core.data.spelling import fold, plain_number, some, tidy, usual_spellings
 from fedward_core.settings import DataSettings
 from fedward_core.unit import Unit, narrowest
@@ -52,18 +53,24 @@ def identify(
     return People(ids, *_unit(entries, owners, settings, remarks))
 
 
+def stated_patient(entry: Entry, settings: DataSettings) -> str:
+    """A key for the patient that an entry's row or path names. It is empty if only the file itself could tell."""
+    owners = (_by_pattern(settings.patient_pattern, entry.name), entry.owner, _in_path(entry.name))
+    return next((id_key(owner.id) for owner in owners if owner and not is_placeholder(owner.id)), "")
+
+
 class _Finder:
     """Looks for an entry's id in each place, from the surest to the least sure."""
 
     def __init__(self, settings: DataSettings, remarks: Remarks) -> None:
-        self._pattern = re.compile(settings.patient_pattern) if settings.patient_pattern else None
+        self._pattern = settings.patient_pattern
         self._declared = set(map(id_key, settings.placeholders))
         self._remarks = remarks
         self.placeholders: Counter[str] = Counter()
 
     def owner_of(self, position: int, entry: Entry) -> Owner | None:
         owner = (
-            self._usable(position, self._by_pattern(entry.name))
+            self._usable(position, _by_pattern(self._pattern, entry.name))
             or self._usable(position, entry.owner)
             or self._usable(position, _in_path(entry.name))
             or self._usable(position, self._in_header(position, entry.image))
@@ -86,19 +93,22 @@ class _Finder:
             self._remarks.problem(position, "id damaged by a spreadsheet", f'id "{text}" {damage}. {remedy}')
         return owner._replace(id=plain_number(text))
 
-    def _by_pattern(self, name: str) -> Owner | None:
-        match = self._pattern.search(name) if self._pattern else None
-        id_ = match[min(1, match.re.groups)] if match else None
-        return Owner(id_, "patient", "the images' paths, by data.patient_pattern") if id_ else None
-
-    def _in_header(self, position: int, image: str) -> Owner | None:
-        if not image or "::" in image or not is_dicom(image):
+    def _in_header(self, position: int, case: str) -> Owner | None:
+        # Reading a case checks that all its files are of one patient.
+        image = next((file for file in parts_of(case) if file and "::" not in file and is_dicom(file)), None)
+        if image is None:
             return None
         try:
             return Owner(dicom.patient_of(image), "patient", _DICOM)
         except Exception as error:  # pydicom raises almost anything on damaged bytes.
             self._remarks.problem(position, "image cannot be read", str(unreadable(image, error)))
             return None
+
+
+def _by_pattern(pattern: str | None, name: str) -> Owner | None:
+    match = re.search(pattern, name) if pattern else None
+    id_ = match[min(1, match.re.groups)] if match else None
+    return Owner(id_, "patient", "the images' paths, by data.patient_pattern") if id_ else None
 
 
 def _in_path(name: str) -> Owner | None:

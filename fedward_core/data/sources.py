@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fedward_core.data import medmnist
+from fedward_core.data.cases import gather_cases, infer_input
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.folders import find_images, list_folder
 from fedward_core.data.generated import list_generated
@@ -16,6 +18,7 @@ from fedward_core.data.spelling import some
 from fedward_core.data.survey import Survey, survey
 from fedward_core.data.tables import list_table
 from fedward_core.errors import DataError
+from fedward_core.inputs import INPUTS
 from fedward_core.settings import DataSettings
 
 __all__ = ["find_images", "read_catalogue", "survey_data"]
@@ -32,17 +35,19 @@ def read_catalogue(
     *,
     classes: Sequence[str] = (),
     task: str | None = None,
+    input: str | None = None,
     unlabelled: Sequence[str] = (),
     scratch: Path | None = None,
     seed: int = 0,
 ) -> Catalogue:
     """Every row of the data, or one error that lists what is wrong by row.
 
-    Labels are read for `classes` and `task`, or else those are taken from the data. The table needs no column
-    for the findings in `unlabelled`. `scratch` and `seed` serve generated tiles only.
+    Labels are read for `classes` and `task`, and cases for `input`, or else those are taken from the data.
+    The table needs no column for the findings in `unlabelled`.
+    `scratch` and `seed` serve generated tiles only.
     """
     found = survey_data(
-        settings, classes=classes, task=task, unlabelled=unlabelled, scratch=scratch, seed=seed
+        settings, classes=classes, task=task, input=input, unlabelled=unlabelled, scratch=scratch, seed=seed
     )
     refuse(found.problems)
     return found.catalogue
@@ -53,6 +58,7 @@ def survey_data(
     *,
     classes: Sequence[str] = (),
     task: str | None = None,
+    input: str | None = None,
     unlabelled: Sequence[str] = (),
     scratch: Path | None = None,
     seed: int = 0,
@@ -73,7 +79,11 @@ def survey_data(
         listing = list_generated(settings.generated, seed, classes, scratch)
         # What the settings say about labels and ids is meant for real data.
         settings = DataSettings(val_fraction=settings.val_fraction, test_fraction=settings.test_fraction)
-    return survey(listing, settings, Wanted(tuple(classes), task, tuple(unlabelled)), generated=generated)
+    input = input or infer_input(listing)
+    if not generated:
+        listing = gather_cases(listing, INPUTS[input], settings)
+    found = survey(listing, settings, Wanted(tuple(classes), task, tuple(unlabelled)), generated=generated)
+    return replace(found, catalogue=replace(found.catalogue, input=input))
 
 
 def _list_path(written: str, settings: DataSettings, classes: Sequence[str]) -> Listing:

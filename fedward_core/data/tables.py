@@ -55,6 +55,7 @@ def list_table(path: Path, settings: DataSettings, classes: Sequence[str] = ()) 
         if entry.fault is None:
             entry.image, entry.name, entry.fault = paths.locate(row[image or 0])
             entry.owner, entry.fallback = owner_in(row), group_in(row)
+            entry.case = row[places.of["case"]] if "case" in places.of else ""
             entry.site = "" if site is None else row[site]
             entry.split = "" if split is None else row[split]
         else:

@@ -114,10 +114,14 @@ def _corners(slices: list[_Slice], normal: Vectors) -> Vectors:
     if any(positions) and not in_one_file:
         lacking = min(slices, key=lambda each: len(each.tags.numbers("ImagePositionPatient")))
         raise ValueError(f"{lacking.name} has no position, where other slices have one")
-    numbers = list(range(len(slices))) if in_one_file else [each.tags.number("InstanceNumber") for each in slices]
+    numbers = (
+        list(range(len(slices))) if in_one_file else [each.tags.number("InstanceNumber") for each in slices]
+    )
     if None in numbers:
         raise ValueError("its slices have neither positions nor numbers, so their order is unknown")
-    apart = tags.number("SpacingBetweenSlices") or tags.number("SliceThickness") or tags.number("PixelSpacing")
+    apart = (
+        tags.number("SpacingBetweenSlices") or tags.number("SliceThickness") or tags.number("PixelSpacing")
+    )
     depths = tags.numbers("GridFrameOffsetVector") if in_one_file else []
     # DICOM stacks frames along the cross product of across and down, which is the opposite of `normal`.
     return -np.outer(depths if len(depths) == len(slices) else np.array(numbers) * (apart or 1), normal)

@@ -36,7 +36,9 @@ class Stack:
         """
         spacing = np.linalg.norm(self.steps, axis=1)
         directions = np.array([normal_of(self.steps), *(self.steps / spacing[:, None])])
-        nearest = max(itertools.permutations(range(3)), key=lambda axes: abs(directions[range(3), axes]).sum())
+        nearest = max(
+            itertools.permutations(range(3)), key=lambda axes: abs(directions[range(3), axes]).sum()
+        )
         signs = np.sign(directions[range(3), nearest]).astype(int)
         centres = (self.corners + (np.array(self.shape) - 1) / 2 @ self.steps) @ (directions.T * signs)
 

@@ -59,7 +59,12 @@ def _read_nifti(path: str, rules: Rules) -> Stack:
 
 
 def _stack(
-    stored: Values, axes: Vectors, window: tuple[float, float] | None, *, slope: float = 1, intercept: float = 0
+    stored: Values,
+    axes: Vectors,
+    window: tuple[float, float] | None,
+    *,
+    slope: float = 1,
+    intercept: float = 0,
 ) -> Stack:
     """`axes` has the step along each axis of `stored`. Voxels that are not finite numbers become black."""
 
@@ -69,7 +74,9 @@ def _stack(
     shown = window or own_window(measured, stored.shape)
     black = shown[0] - shown[1] / 2
     return Stack(
-        lambda index: through_window(np.nan_to_num(measured(index), nan=black, posinf=black, neginf=black), shown),
+        lambda index: through_window(
+            np.nan_to_num(measured(index), nan=black, posinf=black, neginf=black), shown
+        ),
         stored.shape[1:],
         axes[1:],
         np.outer(np.arange(len(stored)), axes[0]),

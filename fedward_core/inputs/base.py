@@ -110,6 +110,10 @@ class Input(ABC):
         in_threads(fill, len(cases), most=self.threads)
         return found
 
+    def count_images(self, case: str) -> int:
+        """How many images a case counts as in a check's totals."""
+        return 1
+
     def preview(self, case: str) -> Pixels:
         """One image, side x side x 3, that shows the case to a person."""
         return self.pixels(case)

@@ -43,7 +43,9 @@ class SeveralImages(Input):
             header = dicom_header(file)
             frames = 1 if header is None else frame_count(header)
             if len(images) + frames > MAX_IMAGES_PER_CASE:
-                raise DataError(f"{name_of(case)} has over {MAX_IMAGES_PER_CASE:,} images. Use fewer of them.")
+                raise DataError(
+                    f"{name_of(case)} has over {MAX_IMAGES_PER_CASE:,} images. Use fewer of them."
+                )
             images += [frame_reference(file, n + 1) for n in range(frames)] if frames > 1 else [file]
             if header is not None and header.get("PatientID"):
                 patients[header.PatientID] = file
@@ -64,6 +66,9 @@ class SeveralImages(Input):
             note=max(shown, default=NEARLY_BLANK),
             part_digests=tuple(digest for file, digest in digests.items() if notes.get(file) != NEARLY_BLANK),
         )
+
+    def count_images(self, case: str) -> int:
+        return len(parts_of(case))
 
     def preview(self, case: str) -> Pixels:
         """A grid of up to nine of the images."""

@@ -63,7 +63,9 @@ class Volume(Input):
         read = map(dicom_header, files[:: max(len(files) // 4, 1)])
         headers = [header for header in read if header is not None and "Rows" in header and is_grey(header)]
         headers = [h for h in headers if h.get("Modality") not in _FILMED and "FrameTime" not in h]
-        placed = [h for h in headers if "ImagePositionPatient" in h or h.get("Modality") in ("CT", "MR", "PT")]
+        placed = [
+            h for h in headers if "ImagePositionPatient" in h or h.get("Modality") in ("CT", "MR", "PT")
+        ]
         series = [header.get("SeriesInstanceUID") for header in placed]
         is_series = len(set(series)) < len(series) and (stated or len(files) > 2)
         return is_series or any(frame_count(header) > 1 for header in headers)

@@ -15,7 +15,8 @@ from fedward_core.data.sources import find_images, read_catalogue
 from fedward_core.data.splits import hashed_split
 from fedward_core.errors import DataError
 from fedward_core.flower import isolation
-from fedward_core.settings import DataSettings
+from fedward_core.inputs import input_for
+from fedward_core.settings import DataSettings, ModelSettings
 from tests.support.image_files import dicom, empty_files, named_table, picture, table
 
 
@@ -166,13 +167,25 @@ def test_every_single_label_2d_medmnist_set_loads(tmp_path, monkeypatch, size):
         assert (read_images(test.images, 32) == test.labels[:, None, None, None]).all()
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("organmnist3d", "is a 3D set"), ("path", '"pathmnist"')],
-)
+@pytest.mark.parametrize("size", [28, 64])
+def test_every_3d_medmnist_set_loads_as_volumes(tmp_path, monkeypatch, size):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".medmnist").mkdir()
+    sets = {name: info for name, info in medmnist._registry().items() if "3d" in name}
+    assert len(sets) == 6
+    for name, info in sets.items():
+        archive(
+            tmp_path / ".medmnist" / f"{name}{f'_{size}' * (size != 28)}.npz", (size,) * 3, len(info["label"])
+        )
+        test = read_catalogue(DataSettings(medmnist=name, medmnist_size=size)).split("test")
+        assert (test.input, test.classes) == ("volume", tuple(info["label"].values()))
+        assert (input_for(ModelSettings(input="volume")).cube(test.images[1]) == test.labels[1]).all()
+
+
+@pytest.mark.parametrize(("name", "message"), [("organmnist3d", "28 or 64"), ("path", '"pathmnist"')])
 def test_other_medmnist_sets_are_refused_by_name(name, message):
     with pytest.raises(DataError, match=message):
-        read_catalogue(DataSettings(medmnist=name))
+        read_catalogue(DataSettings(medmnist=name, medmnist_size=128))
 
 
 def test_a_download_is_kept_only_if_its_checksum_matches(tmp_path, monkeypatch):
@@ -201,7 +214,7 @@ def test_a_download_under_flowers_temporary_home_goes_to_the_users_own(tmp_path,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"shape": (8, 8, 8)}, "3D"),
+        ({"shape": (8, 8, 8, 8)}, "no images or volumes"),
         ({"val_labels": np.zeros((2, 14))}, "different numbers of labels"),
         ({"val_labels": np.zeros((2, 28, 28))}, "segmentation"),
         ({"val_labels": np.zeros(3)}, "2 images and 3 labels"),

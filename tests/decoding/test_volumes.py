@@ -31,7 +31,9 @@ def test_a_series_is_ordered_by_position_whatever_its_files_are_called(tmp_path)
 
 def test_a_series_in_any_plane_and_direction_is_turned_upright(tmp_path):
     towards = np.array([[0, 0, -1], [0, 1, 0], [1, 0, 0]])  # The cube's axes in DICOM's.
-    for axes, signs in zip(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3), strict=False):
+    for axes, signs in zip(
+        itertools.permutations(range(3)), itertools.product((1, -1), repeat=3), strict=False
+    ):
         stored = CUBE.transpose(axes)[:: signs[0], :: signs[1], :: signs[2]]
         onward, down, across = towards[list(axes)] * np.array(signs)[:, None]
         tags = {"ImageOrientationPatient": [*across.tolist(), *down.tolist()]}
@@ -44,16 +46,18 @@ def test_a_series_in_any_plane_and_direction_is_turned_upright(tmp_path):
 
 def test_nifti_is_turned_upright_from_all_48_orders_and_directions_of_axes(tmp_path):
     image = nibabel.Nifti1Image(RAS, np.eye(4))
-    for axes, signs in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)):
+    for axes, signs in itertools.product(
+        itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)
+    ):
         nibabel.save(image.as_reoriented(np.array([axes, signs]).T), tmp_path / "x.nii")
         assert np.array_equal(read(str(tmp_path / "x.nii")), CUBE)
 
 
 def test_a_ball_stays_round_under_a_gantry_tilt_and_uneven_spacing(tmp_path):
-    tilt, depths = np.radians(25), [*range(0, 20), *np.arange(20, 50, 2.5).tolist()]
+    tilt, depths = np.radians(25), [*range(20), *np.arange(20, 50, 2.5).tolist()]
     down, rows, columns = np.array([0, np.cos(tilt), -np.sin(tilt)]), np.arange(40.0), np.arange(80) / 2
     plane = rows[:, None, None] * down + columns[:, None] * [1, 0, 0]
-    ball = [np.linalg.norm(plane + [0, 0, z] - np.array([20, 18, 12]), axis=-1) < 12 for z in depths]
+    ball = [np.linalg.norm(plane - [20, 18, 12 - z], axis=-1) < 12 for z in depths]
     files = series(tmp_path, np.uint16(ball), depths=depths, spacing=(1, 0.5), orientation=(1, 0, 0, *down))
     inside = np.argwhere(read(files, 48) > 127)
     radii = np.sqrt(5 * np.linalg.eigvalsh(np.cov(inside.T)))
@@ -69,7 +73,9 @@ def test_nifti_spacing_scaling_and_the_plans_window_are_respected(tmp_path):
 
 
 def test_voxels_that_are_not_numbers_are_black(tmp_path):
-    assert np.array_equal(read(nifti(tmp_path / "x.nii", np.where(RAS == 7, np.nan, RAS))), CUBE * (CUBE != 7))
+    assert np.array_equal(
+        read(nifti(tmp_path / "x.nii", np.where(RAS == 7, np.nan, RAS))), CUBE * (CUBE != 7)
+    )
 
 
 def test_each_slice_has_its_own_rescale_and_all_share_one_window(tmp_path):
@@ -85,7 +91,9 @@ def test_each_slice_has_its_own_rescale_and_all_share_one_window(tmp_path):
 def test_frames_are_ordered_by_position_or_else_as_stored(tmp_path):
     order = [3, 0, 5, 1, 4, 2]
     groups = [item(PlanePositionSequence=item(ImagePositionPatient=[0, 0, z]))[0] for z in order]
-    assert np.array_equal(read(dicom(tmp_path / "a.dcm", AXIAL[order], PerFrameFunctionalGroupsSequence=groups)), CUBE)
+    assert np.array_equal(
+        read(dicom(tmp_path / "a.dcm", AXIAL[order], PerFrameFunctionalGroupsSequence=groups)), CUBE
+    )
     assert np.array_equal(read(dicom(tmp_path / "b.dcm", AXIAL.copy(), ImagePositionPatient=[1, 2, 3])), CUBE)
 
 
