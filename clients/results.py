@@ -1,7 +1,7 @@
 """The exact results that a site keeps for itself in a study's folder. Nothing here is sent anywhere."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -32,6 +32,18 @@ def load_curve(folder: Path) -> list[CurvePoint]:
     """The points that the site has saved, by round."""
     points = map(CurvePoint.model_validate_json, whole_lines(StudyFolder(folder).curve_file))
     return list({point.round: point for point in points}.values())  # A retried round is there twice.
+
+
+def mean_curve(curves: Iterable[list[CurvePoint]], key: str) -> list[tuple[float, float]]:
+    """By round, the `accuracy` or `loss` over all the sites' validation images."""
+    rounds: dict[int, list[CurvePoint]] = {}
+    for curve in curves:
+        for point in curve:
+            rounds.setdefault(point.round, []).append(point)
+    return [
+        (round_, sum(getattr(p, key) * p.images for p in points) / sum(p.images for p in points))
+        for round_, points in sorted(rounds.items())
+    ]
 
 
 @dataclass(frozen=True)

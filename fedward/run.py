@@ -58,17 +58,18 @@ class Run:
         """The coordinator's log: each exchange's seconds and bytes, and the ε spent by then."""
         return self.view.events()
 
-    def comparison(self, *, released: bool = False) -> dict[str, "Comparison"]:
-        """By hospital, the study's model beside training alone and the majority class.
+    def comparison(self, *, released: bool = False, elsewhere: bool = False) -> dict[str, "Comparison"]:
+        """By hospital, the shared and adapted models beside training alone.
 
-        Exact where sites' results are in reach. `released` gives what the coordinator sees instead.
+        It is exact where the folder holds sites' results. `released` gives what the coordinator sees instead.
+        `elsewhere` gives a simulation's results on the other hospitals' patients.
         """
         from fedward.report.results import Results
 
-        results = Results.of(self.view)
+        results = Results(self.view)
         if released:
             return {hospital: results.as_released(sites) for hospital, sites in results.hospitals.items()}
-        return results.by_hospital()
+        return results.by_hospital(elsewhere=elsewhere)
 
     def predict(self, *paths: Path | str, balanced: bool = False) -> "Predictions":
         """Classify image files, or the images under folders. `balanced` favours rare classes."""

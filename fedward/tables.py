@@ -3,46 +3,70 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from fedward_core.guarantee import Guarantee
 from fedward_core.terminal import print_table
 from fedward_core.text import duration, printable
 
 if TYPE_CHECKING:
     from contracts.audit import Audit
     from contracts.history import Version
-    from fedward_core.summary import Figures, Summary
+    from fedward.views.base import StudyView
 
 
-def print_summary(summary: "Summary") -> None:
-    rows = [
-        (
-            "Status",
-            f"{summary.status} after {summary.rounds_completed} rounds, in {duration(summary.seconds)}",
-        )
-    ]
-    for title, figures in (("Test", summary.test), ("Test, balanced rule", summary.test_balanced_rule)):
-        if figures:
-            rows.append(
-                (title, ", ".join(_figure(figures, key) for key in ("accuracy", "balanced_accuracy", "auc")))
-            )
-    if summary.test:
-        kind = (
-            "exact, so outside the privacy guarantee" if summary.test.exact else "as the sites released them"
-        )
-        rows.append(("", f"{summary.test.images:,.0f} {'generated ' * summary.generated_data}images; {kind}"))
-    privacy = summary.privacy
-    guarantee = Guarantee(privacy.epsilon, privacy.delta, privacy.unit)
-    rows.append(
-        ("Privacy", guarantee.short() + (f"; privacy.noise={privacy.noise}" if privacy.noise else ""))
-    )
-    if guarantee.warning:
-        rows.append(("", guarantee.warning))
-    if summary.ensemble:
-        weights = summary.ensemble.weights
+def print_results(view: "StudyView") -> None:
+    """How the study ended: what went wrong first, then each model's figures, the verdict and the guarantee."""
+    from fedward.report import verdict, wording
+    from fedward.report.results import Results
+    from fedward_core.scores.exact import METRICS
+    from fedward_core.summary import ADAPTED, ALONE, FEDERATED
+
+    ending, results = view.ending(), Results(view)
+    overall, shared = results.overall(), verdict.shared_name(results)
+    rows = []
+    if view.has_ledger:
+        summary = view.summary()
         rows.append(
-            ("Ensemble weights", ", ".join(f"{name} {weight:.2f}" for name, weight in weights.items()))
+            (
+                "Status",
+                f"{summary.status} after {summary.rounds_completed} rounds, in {duration(summary.seconds)}",
+            )
         )
+    rows += [("Warning", text) for text in verdict.failures(overall, view.plan.settings.classes, shared)]
+    rows.append(
+        ("Privacy", " ".join(filter(None, [f"{ending.guarantee.short()}.", ending.guarantee.warning])))
+    )
+    if ending.weights:
+        rows.append(("Weights", ", ".join(f"{name} {weight:.2f}" for name, weight in ending.weights.items())))
     print_table(["", ""], rows)
+    if not overall.accuracy.shared:
+        return
+
+    titles = {ALONE: "Alone", FEDERATED: shared.capitalize(), ADAPTED: "Adapted"}
+    if not results.exact and ending.weights:
+        titles[ALONE] = "Own member"
+    models = {title: overall.scores[name] for name, title in titles.items() if name in overall.scores}
+    extra = list(overall.scores[FEDERATED].agreement)
+    print_table(
+        ["Test (95% interval)", *(wording.TITLES[metric] for metric in (*METRICS, *extra))],
+        (
+            [
+                title,
+                *(wording.figure(getattr(scores, metric), metric, missing="withheld") for metric in METRICS),
+                *(wording.figure(scores.agreement.get(metric), metric) for metric in extra),
+            ]
+            for title, scores in models.items()
+        ),
+    )
+    source = "exact, so outside the privacy guarantee" if results.exact else "as the sites released them"
+    lines = [
+        f"{overall.images or overall.patients:,} {'generated ' * ending.generated}test images; {source}.",
+        wording.left_out(overall.scores[FEDERATED], view.plan.settings.classes),
+    ]
+    if overall.accuracy.alone:
+        lines += [
+            f.lead if f.verdict else f"{f.lead} {f.detail}"
+            for f in verdict.findings(results, by_hospital=False)
+        ]
+    print(printable("\n".join(filter(None, lines))))
 
 
 def print_versions(versions: Iterable["Version"]) -> None:
@@ -60,12 +84,3 @@ def print_audit(audit: "Audit") -> None:
         if lines:
             print(printable("\n  - ".join([f"{title}:", *lines])))
     print("The audit passed." if audit.ok else "The audit FAILED.")
-
-
-def _figure(figures: "Figures", key: str) -> str:
-    value, interval = getattr(figures, key), figures.intervals.get(key)
-    style = ".3f" if key == "auc" else ".1%"
-    text = "withheld" if value is None else format(value, style)
-    return f"{key.replace('_', ' ')} {text}" + (
-        f" ({interval[0]:{style}} to {interval[1]:{style}})" if interval else ""
-    )

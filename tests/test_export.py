@@ -13,7 +13,6 @@ from PIL import Image
 
 from fedward import Run
 from fedward.export import folder as exporting
-from fedward_core import metrics
 from fedward_core.data.generated import generate
 from fedward_core.data.images import read_images
 from fedward_core.errors import ModelError, StudyError
@@ -197,8 +196,8 @@ def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
     )
     assert all(fact in card for fact in (*facts, recipe.summary.models["all"]))
     assert config["classes"] == list(recipe.plan.settings.classes)
-    released = metrics.score_histograms(Released.load(recipe.folder).summed(FEDERATED), 4)
-    assert config["released_test"]["accuracy"] == released.accuracy
+    released = Released.load(recipe.folder).scores(recipe.plan, FEDERATED)
+    assert config["released_test"]["accuracy"] == released.accuracy.value
     assert not re.search(r"(?<!\\)<script|(?<!\\)\]\(http", card)
 
 

@@ -56,12 +56,11 @@ def predict(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Write the study's report, one HTML file. From a site's home it holds that site's exact results."""
-    from fedward.tables import print_summary
+    from fedward.tables import print_results
 
     run = _run(arguments)
     path = run.report(arguments.out)
-    if run.view.has_ledger:
-        print_summary(run.summary)
+    print_results(run.view)
     print(f"Report: {path}")
 
 

@@ -39,7 +39,7 @@ def simulate(arguments: Namespace) -> None:
     Values with commas, such as seed=0,1,2, run a sweep into numbered folders under `out`.
     """
     from fedward.simulation import run_simulation
-    from fedward.tables import print_summary
+    from fedward.tables import print_results
     from fl_app.config import sweep_from
     from sim.world import claim_folder
 
@@ -54,7 +54,7 @@ def simulate(arguments: Namespace) -> None:
         claim_folder(settings)
     for settings in sweep:
         run = run_simulation(settings)
-        print_summary(run.summary)
+        print_results(run.view)
         print(f"Report: {run.folder / 'report.html'}")
 
 

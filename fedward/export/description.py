@@ -10,13 +10,13 @@ from contracts import terms
 from fedward.report.results import Results
 from fedward.views import open_view
 from fedward.views.base import StudyView
-from fedward_core import metrics
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.folders import RunFolder
 from fedward_core.guarantee import Guarantee
 from fedward_core.models.bodies import Channels
 from fedward_core.models.classifier import Classifier
 from fedward_core.schema import Schema
+from fedward_core.scores.estimates import Interval
 from fedward_core.settings import ModelSettings
 from fedward_core.unit import Unit
 
@@ -29,7 +29,7 @@ class Preprocessing(Schema):
 
 class ReleasedTest(Schema):
     accuracy: float
-    interval: metrics.Interval
+    interval: Interval
 
 
 class CardPrivacy(Schema):
@@ -85,10 +85,8 @@ def describe(
     # Only released figures may travel with the model, and they are of a joint study's last version.
     released = None
     if settings.kind == "joint" and rounds and rounds.get(model_id) == max(rounds.values()):
-        found = Results.of(source).as_released([site.name for site in plan.members]).accuracy.shared
-        released = (
-            ReleasedTest(accuracy=found.value, interval=found.interval) if found and found.interval else None
-        )
+        found = Results(source).as_released([site.name for site in plan.members]).accuracy.shared
+        released = ReleasedTest(accuracy=found.value, interval=found.interval) if found else None
     return Description(
         name=settings.name,
         hospitals=tuple(dict.fromkeys(site.hospital for site in plan.trainers_of(group))),

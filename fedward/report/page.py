@@ -1,86 +1,64 @@
-"""Writing the report's one HTML file, from whatever the folder's owner may know."""
+"""Writing a study's report, from whatever the folder's owner may know."""
 
-from collections import Counter
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from fedward.report import charts, course, plots
-from fedward.report.comparison import most_classes_show
+from fedward.report import course, plots, verdict
+from fedward.report.charts import Chart
+from fedward.report.html import refuse_to_overwrite, write_page
 from fedward.report.results import Results
 from fedward.report.tensorboard import write_scalars
 from fedward.views.base import StudyView
-from fedward_core.errors import StudyError
-from fedward_core.files import write_atomically
 from fedward_core.folders import RunFolder
-from fedward_core.summary import ALONE, BALANCED, FEDERATED
-from fedward_core.text import duration, size
-
-_START = '<!doctype html>\n<meta name="generator" content="fedward">\n'
+from fedward_core.scores.exact import Answered
+from fedward_core.summary import FEDERATED
 
 
 def write_report(view: StudyView, out: Path | None) -> Path:
     """Write the report to `out`, or by default into the folder."""
     out = out or RunFolder(view.folder).report_file
-    _refuse_to_overwrite(out)
-    write_atomically(out, _START + _render(view))
-    if view.plan.settings.report.tensorboard:
+    refuse_to_overwrite(out)
+    settings, ending, results = view.plan.settings, view.ending(), Results(view)
+    shared, overall = verdict.shared_name(results), results.overall()
+    scores = overall.scores.get(FEDERATED)
+    shows_noised = view.owner == "simulation" and settings.privacy.enabled
+    write_page(
+        out,
+        "report.html",
+        view=view.owner,
+        plan=view.plan,
+        settings=settings,
+        ending=ending,
+        guarantee=ending.guarantee,
+        results=results,
+        shared=shared,
+        overall=overall,
+        noised=results.as_released(results.sites) if shows_noised else None,
+        failures=lambda found: verdict.failures(found, settings.classes, shared),
+        findings=verdict.findings(results, by_hospital=True),
+        scale=plots.scale_of(
+            [*results.by_hospital().values(), *results.by_hospital(elsewhere=True).values(), overall]
+        ),
+        scores=scores,
+        mistakes=plots.commonest_mistakes(scores, settings.classes) if scores else [],
+        score_charts=_score_charts(results),
+        curve_charts=plots.of_curves(results.curves),
+        epsilon_charts=plots.of_epsilon(
+            view.epsilon_by_round(), settings.privacy.epsilon, ending.guarantee.per_unit
+        ),
+        costs=course.costs(view.events()),
+        audit=view.audit() if view.has_ledger else None,
+    )
+    if settings.report.tensorboard:
         write_scalars(view, view.folder / "tensorboard")
     return out
 
 
-def _render(view: StudyView) -> str:
-    plan, results = view.plan, Results.of(view)
-    settings = plan.settings
-    ending = view.ending()
-    comparisons = results.by_hospital()
-    exact = {name: results.exact_scores(name) for name in (FEDERATED, BALANCED, ALONE)}
-    noised = {name: results.noised_scores(name) for name in (FEDERATED, BALANCED, ALONE)}
-    scores = (exact if results.exact else noised)[FEDERATED]
-    environment = Environment(
-        loader=PackageLoader("fedward.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _score_charts(results: Results) -> list[Chart]:
+    task, classes = results.plan.task, results.plan.settings.classes
+    if pooled := results.pooled(results.sites):
+        answered = Answered.of(task, pooled.probabilities[FEDERATED], pooled.labels, pooled.patients)
+        return [*plots.of_roc(answered, classes), *plots.of_calibration(answered, classes)]
+    summed, scores = results.released.summed(FEDERATED), results.overall().scores.get(FEDERATED)
+    return (
+        [] if summed is None or scores is None else plots.of_noised_roc(task.tally(summed), scores, classes)
     )
-    environment.filters |= {
-        "duration": duration,
-        "size": size,
-        "percent": "{:.1%}".format,
-        "n": "{:,.0f}".format,
-    }
-    environment.globals |= {"canvas": charts, "most_classes_show": most_classes_show}
-    return environment.get_template("report.html").render(
-        view=view.owner,
-        plan=plan,
-        settings=settings,
-        ending=ending,
-        results=results,
-        overall=results.overall(),
-        comparisons=comparisons,
-        verdicts={
-            metric: Counter(getattr(comparison, metric).verdict for comparison in comparisons.values())
-            for metric in ("accuracy", "balanced_accuracy")
-        },
-        guarantee=ending.guarantee,
-        exact=exact,
-        noised=noised,
-        scores=scores,
-        auc_interval=results.auc_interval(),
-        mistakes=plots.commonest_mistakes(scores, settings.classes) if scores else [],
-        score_charts=plots.of_scores(scores, settings.classes) if scores else [],
-        curve_charts=plots.of_curves(view.curves()),
-        epsilon_charts=plots.of_epsilon(view.epsilon_by_round(), settings.privacy.epsilon),
-        costs=course.costs(view.events()),
-        audit=view.audit() if view.has_ledger else None,
-    )
-
-
-def _refuse_to_overwrite(path: Path) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(_START) - 1) == _START.rstrip().encode():
-                return
-    if path.exists():
-        raise StudyError(f"{path} exists and is not an earlier report. Name another file.")

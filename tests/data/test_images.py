@@ -213,7 +213,7 @@ def test_an_error_in_a_thread_reaches_the_caller(tmp_path, monkeypatch):
 
 def test_reading_data_loads_nothing_heavy():
     code = (
-        "import sys, fedward.data_check, fedward_core.metrics, sim.partition;"
+        "import sys, fedward.data_check, fedward_core.scores.exact, sim.partition;"
         "fedward_core.data.medmnist._registry();"
         "print({'torch', 'pydicom', 'openpyxl', 'scipy'} & set(sys.modules))"
     )

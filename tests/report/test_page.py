@@ -9,9 +9,8 @@ from sklearn import metrics as reference
 
 from clients.results import CurvePoint, Scored
 from fedward import Run
-from fedward_core import metrics
 from fedward_core.errors import StudyError
-from fedward_core.summary import ALONE, BALANCED, FEDERATED, Privacy, Released, Summary
+from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Privacy, Released, Summary
 from sim import outcome
 from tests.support.hospitals import CLASSES, HOSPITALS, SCRIPT
 from tests.support.plans import plan_of
@@ -24,35 +23,42 @@ def hospital(page, name):
     return page.locator(".hospital").filter(has=page.get_by_role("heading", name=name, exact=True))
 
 
-def values(page, name, contender):
-    return hospital(page, name).locator(f".{contender} .value").all_inner_texts()
+def values(page, name, contender, patients="own"):
+    return hospital(page, name).locator(f".{patients} .{contender} .value").all_inner_texts()
 
 
 def released_accuracy(run, *sites):
-    return metrics.score_histograms(Released.load(run.folder).summed(FEDERATED, list(sites)), 4).accuracy
+    return Released.load(run.folder).scores(run.plan, FEDERATED, list(sites)).accuracy.value
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
-def test_it_leads_with_scikit_learns_figures_also_where_a_class_is_missing(show, simulation):
+def test_it_leads_with_scikit_learns_figures_by_one_rule_also_where_a_class_is_missing(show, simulation):
     page = show(simulation)
     assert page.locator("section").first.get_attribute("id") == "answer"
-    for name, classes in zip(HOSPITALS, (4, 3), strict=False):
-        scored = Scored.load(simulation.view.site_folders[name])
-        given, labels = scored.probabilities, scored.labels
+    for name, patients, classes in (
+        (HOSPITALS[0], "own", 4),
+        (HOSPITALS[1], "own", 3),
+        (HOSPITALS[2], "elsewhere", 4),
+    ):
+        scored = Scored.load(simulation.view.site_folders[name], elsewhere=patients == "elsewhere")
+        labels = scored.labels
         assert len(set(labels)) == classes
-        majority = np.full(len(labels), scored.training_counts.argmax())
-        for contender, usual, balanced in (
-            ("shared", given[FEDERATED].argmax(1), given[BALANCED].argmax(1)),
-            ("alone", given[ALONE].argmax(1), (given[ALONE] / scored.training_counts).argmax(1)),
-            ("majority", majority, majority),
-        ):
-            expected = (
-                reference.accuracy_score(labels, usual),
-                reference.balanced_accuracy_score(labels, balanced),
-            )
-            assert values(page, name, contender) == [f"{value:.1%}" for value in expected]
+        for contender, key in (("shared", FEDERATED), ("alone", ALONE), ("adapted", ADAPTED)):
+            given = scored.probabilities[key]
+            assert values(page, name, contender, patients) == [
+                f"{reference.accuracy_score(labels, given.argmax(1)):.1%}",
+                f"{reference.balanced_accuracy_score(labels, given.argmax(1)):.1%}",
+                f"{np.mean([reference.roc_auc_score(labels == c, given[:, c]) for c in set(labels)]):.3f}",
+            ]
+        assert (
+            values(page, name, "majority", patients)[0]
+            == f"{np.mean(labels == scored.training_counts.argmax()):.1%}"
+        )
+    assert f"leave out {CLASSES[0]}" in hospital(page, HOSPITALS[1]).inner_text()
     assert values(page, "All hospitals", "shared")[0] == f"{simulation.summary.test.accuracy:.1%}"
+    assert values(page, "All hospitals", "adapted")[0] == f"{simulation.summary.test_adapted.accuracy:.1%}"
     assert "No test images" in hospital(page, HOSPITALS[2]).inner_text()
+    assert "With other noise" in page.locator(".lead").last.inner_text()
 
 
 def test_a_simulation_marks_exact_figures_and_shows_the_noised_beside_them(show, simulation):
@@ -80,8 +86,8 @@ def test_the_coordinator_sees_only_what_was_released(show, coordinator):
 def test_a_recall_lost_in_the_noise_is_shown_as_such(show, coordinator, tmp_path):
     run = Run(shutil.copytree(coordinator.folder, tmp_path / "run"))
     labels = np.arange(900) % 3
-    cells = metrics.histograms(np.eye(4)[labels], labels, np.ones(900))
-    cells = (cells + 2 * (-1) ** np.arange(len(cells))).tolist()
+    cells = run.plan.task.histograms(np.eye(4)[labels], labels, np.ones(900))
+    cells = cells.tolist()
     Released(histograms={SCRIPT: {FEDERATED: cells, BALANCED: cells}}).save(run.folder)
     page = show(run)
     rows = page.locator("#recall tr").all_inner_texts()[1:5]
@@ -120,8 +126,8 @@ def test_names_stay_text_in_predictions(simulation, tmp_path):
     simulation.predict(simulation.folder.parent / "images").save(tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(newline="") as file:
         cells = {cell for row in csv.reader(file) for cell in row}
-    assert "'=1+1" in cells
-    assert "=1+1" not in cells
+    assert "'+1+1" in cells
+    assert "+1+1" not in cells
 
 
 def test_a_failed_study_has_a_report_from_each_viewpoint(show, tmp_path):
@@ -160,7 +166,7 @@ def test_a_hundred_sites_and_classes_stay_readable(show, tmp_path):
     page = show(Run(tmp_path))
     assert (page.locator(".hospital").count(), page.locator(".hospital:visible").count()) == (101, 11)
     assert page.locator("#mistakes tr").count() == 13
-    assert page.locator(".legend li").count() == 3
+    assert page.locator(".legend li").count() == 4
     assert len(page.content()) < 1_500_000
 
 

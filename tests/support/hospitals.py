@@ -7,8 +7,8 @@ from PIL import Image
 from fedward_core.data.generated import generate
 
 SCRIPT = "<script>document.title='run'</script>"
-CLASSES = (SCRIPT, "=1+1", "stroma", "![x](http://localhost/x.png)")
-HOSPITALS = (SCRIPT, "=1+1", "No tests")
+CLASSES = (SCRIPT, "+1+1", "stroma", "![x](http://localhost/x.png)")
+HOSPITALS = (SCRIPT, "+1+1", "No tests")
 """The second has no test image of the first class, and the third has none at all."""
 
 
