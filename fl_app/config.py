@@ -22,7 +22,15 @@ MAX_SWEEP = 1000
 
 # Taken as typed: Hydra's grammar would choke on a space, bracket or comma in a path.
 _PATHS = ("out", "data.path", "continue_from.run")
-_TEXTS = (*_PATHS, "data.patient_pattern", "config", "name", "ledger.rpc", "model.weights_sha256")
+_TEXTS: tuple[str, ...] = (
+    *_PATHS,
+    "data.patient_pattern",
+    "config",
+    "name",
+    "ledger.rpc",
+    "model.weights_sha256",
+)
+_TEXTS += tuple(key for key in keys_of(SimulationSettings) if key.startswith("about."))
 _SECTIONS = {key.rpartition(".")[0] for key in keys_of(SimulationSettings)}
 
 

@@ -252,7 +252,7 @@ def _record(
     key = (split, paid.noise_multiplier, paid.sample_rate)
     query = "SELECT split, noise_multiplier, sample_rate, steps FROM charges WHERE study = ? AND release = ?"
     earlier = database.execute(query, (account.study, release)).fetchone()
-    if earlier == (*key, paid.steps):
+    if earlier == (*key, paid.steps) or (earlier and recalled):
         return account
     allowance = next((each for each in account.allowances if each.key == key), None)
     if earlier or allowance is None or allowance.used + paid.steps > allowance.steps:

@@ -1,5 +1,7 @@
 """`budget.sqlite`: its tables, its transactions, and the migration from version 1."""
 
+import errno
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -69,6 +71,8 @@ def transaction(
                 )
             yield database
     except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from None
         raise BudgetError(f"{path} cannot be used ({error}). Check the disk and the file's owner.") from None
     except sqlite3.DatabaseError as error:
         raise BudgetError(

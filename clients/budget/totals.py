@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from clients.budget.accounts import EVERYONE, Account, Splits, study_epsilon
-from fedward_core.dp.filter import RenyiFilter
+from fedward_core.dp.filter import ORDERS, RenyiFilter
 from fedward_core.unit import UNITS, Unit
 
 
@@ -90,6 +90,20 @@ class Totals:
         if self.against:
             text += f". If all other parties collude, {bound_in_words(self.if_all_collude.epsilon)}"
         return text + "."
+
+
+def total_of_fixed_studies(studies: Sequence[Sequence[Account]], delta: float) -> Total:
+    """What studies spent that were all planned before the first began, so that the best order may be chosen.
+
+    Each study is given as its sites' accounts. A patient may be in the dearest split of the dearest site of each.
+    """
+    splits = {sites[0].study: tuple(split for site in sites for split in site.spent()) for sites in studies}
+    accounts = [sites[0] for sites in studies]
+    totals = (
+        Total.of(accounts, lambda account: splits[account.study], RenyiFilter(order, delta))
+        for order in ORDERS
+    )
+    return min(totals, key=lambda total: total.epsilon)
 
 
 def bound_in_words(epsilon: float) -> str:

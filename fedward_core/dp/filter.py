@@ -15,7 +15,7 @@ from typing import Self
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.dp.opacus_analysis import analysis
 
-_ORDERS = (1.25, 1.5, 1.75, 2, 2.25, 2.5, 2.75, 3, 3.5, 4, 5, 6, 8, 12, 16, 24, 32, 64, 128, 256)
+ORDERS = (1.25, 1.5, 1.75, 2, 2.25, 2.5, 2.75, 3, 3.5, 4, 5, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RenyiFilter:
     def for_limit(cls, limit: float, delta: float) -> Self:
         """The filter that lets the most Gaussian noise, whose cost grows with the order, stay within ε = `limit`."""
         return max(
-            (cls(order, delta) for order in _ORDERS), key=lambda each: each.capacity(limit) / each.order
+            (cls(order, delta) for order in ORDERS), key=lambda each: each.capacity(limit) / each.order
         )
 
     def cost(self, mechanisms: Iterable[Mechanism]) -> float:

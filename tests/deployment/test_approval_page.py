@@ -15,7 +15,7 @@ from tests.support.homes import GRADIENTS, Desk
 
 ABOUT = {
     "purpose": "<script>triage</script>",
-    "responsible": "Ben Okafor",
+    "responsible": "Ben Okafor, North (PI)",
     "data_source": "Routine care",
     "retention": "Five years",
     "permitted_use": "Research only",
@@ -42,7 +42,7 @@ def page_of(desk, *overrides, **more):
 
 def test_page_states_the_plans_terms_the_true_unit_and_the_members_as_text(desk):
     desk.home.confirm(desk.others[0])
-    plan = desk.plan(*GRADIENTS, *(f"about.{key}='{text}'" for key, text in ABOUT.items()))
+    plan = desk.plan(*GRADIENTS, *(f"about.{key}={text}" for key, text in ABOUT.items()))
     page = page_for(desk.home, plan, desk.catalogue)
     html = page.html()
     for expected in (
