@@ -20,17 +20,6 @@ def coordinator(simulation, tmp_path_factory):
     return Run(shutil.copytree(simulation.folder, folder, ignore=shutil.ignore_patterns("sites")))
 
 
-@pytest.fixture(scope="session")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
-        pytest.skip("There is no Chromium on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
-
-
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a run's report. Afterwards, checks that it asked for nothing, ran nothing and fits any screen."""
