@@ -15,7 +15,7 @@ from fedward.simulation import run_simulation
 from fedward_core.data.sources import read_catalogue
 from fedward_core.flower import launch
 from fl_app.config import settings_from
-from sim import flower
+from sim import engines
 from sim.partition import partition
 from sim.settings import SimulationSettings
 
@@ -24,6 +24,7 @@ STUDY = [
     *("data.generated=10000", "partition.by=iid", "partition.hospitals=4", "partition.sites_per_hospital=1"),
     *("training.learning_rate=0.01", "training.batch_size=128", "privacy.enabled=false"),
     *("data.val_fraction=0.1", "data.test_fraction=0.1", "report.baseline=false", "report.curve_points=0"),
+    "engine=flower",
 ]
 
 
@@ -37,7 +38,7 @@ def run_plain(settings: SimulationSettings, folder: Path) -> float:
         for site, share in enumerate(shares):
             share.catalogue.save(folder / f"{site}.json")
         (folder / "settings.json").write_text(settings.study(classes=catalogue.classes).model_dump_json())
-        flags = flower.simulation_flags(len(shares))
+        flags = engines.flower_flags(len(shares))
         return float(link.run(folder, lambda event: None, flags, app=app).text)
 
 
@@ -57,7 +58,7 @@ def main() -> None:
         plain_accuracy = run_plain(settings, Path(folder))
         ours, plain = between - started, time.perf_counter() - between
     accuracies = {
-        "ours_accuracy": test and round(test.accuracy, 4),
+        "ours_accuracy": test and test.accuracy,
         "plain_accuracy": round(plain_accuracy, 4),
     }
     print(

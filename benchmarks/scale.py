@@ -38,7 +38,7 @@ def measure(sites: int, model: str) -> dict[str, float]:
         study = ["kind=joint", "ensemble.models=[]", f"model.name={model}", "rounds=3"]
         study += [f"partition.hospitals={sites}", "partition.sites_per_hospital=1", f"out={folder}"]
         study += [f"data.generated={IMAGES_PER_SITE * sites}", "training.learning_rate=0.001"]
-        study += ["data.val_fraction=0.1", "data.test_fraction=0.1"]
+        study += ["data.val_fraction=0.1", "data.test_fraction=0.1", "engine=flower"]
         run = run_simulation(
             settings_from([*study, "report.baseline=false", "report.curve_points=0"]), quiet=True
         )

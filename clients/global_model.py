@@ -1,52 +1,24 @@
 """The group's model as a site reads it from a version, and as it keeps it once the study is over."""
 
-import math
-from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import safetensors.numpy
 
-from clients.keyring import Keyring
-from fedward_core import recipe
-from fedward_core.dp.schedule import STATISTICS_ROUND
-from fedward_core.encoding import Encoding, weight_of
-from fedward_core.errors import StudyError
+from fedward_core.aggregation import aggregation_of
+from fedward_core.aggregation.base import HeldKeys
+from fedward_core.encoding import Encoding
+from fedward_core.errors import IntegrityError, StudyError
 from fedward_core.files import write_atomically
 from fedward_core.models.classifier import Classifier, build
 from fedward_core.plan import Plan
+from fedward_core.rounds import kind_of
+from fedward_core.rounds.state import State, unused
 from fedward_core.schema import Schema
 from fedward_core.settings import ModelSettings
-from fedward_core.versions import Aggregate
-
-
-def _empty() -> np.ndarray:
-    return np.zeros(0, np.float32)
-
-
-@dataclass(frozen=True)
-class State:
-    """Float32 vectors that every site derives bit for bit alike. One that is not in use is empty."""
-
-    weights: np.ndarray = field(default_factory=_empty)
-    velocity: np.ndarray = field(default_factory=_empty)
-    centre: np.ndarray = field(default_factory=_empty)
-    priors: np.ndarray = field(default_factory=_empty)
-
-    def to_bytes(self) -> bytes:
-        return safetensors.numpy.save({part.name: getattr(self, part.name) for part in fields(self)})
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls(**safetensors.numpy.load(content))
-
-    def load_into(self, model: Classifier) -> Classifier:
-        model.load_vector(self.weights)
-        if model.settings.centre:
-            model.set_centre(self.centre if len(self.centre) else np.zeros(model.input_shape, np.float32))
-        return model
+from fedward_core.versions import Aggregate, RoundTerms
 
 
 class Blueprint(Schema):
@@ -56,6 +28,7 @@ class Blueprint(Schema):
     classes: tuple[str, ...]
     seed: int
     frozen_statistics: bool
+    task: str = "multiclass"
 
     @classmethod
     def of(cls, plan: Plan, group: str) -> Self:
@@ -65,7 +38,8 @@ class Blueprint(Schema):
             model=plan.model_of(group),
             classes=settings.classes,
             seed=settings.seed,
-            frozen_statistics=frozen or settings.training.exchange == "gradients",
+            task=settings.task,
+            frozen_statistics=frozen or not settings.round_kind.updates_statistics,
         )
 
     def build(self, weights: Path) -> Classifier:
@@ -75,6 +49,7 @@ class Blueprint(Schema):
             self.seed,
             private_training=self.frozen_statistics,
             weights_folder=weights,
+            task=self.task,
         )
 
 
@@ -96,7 +71,7 @@ class FinishedModel:
 
     def save(self, home: Path, model_id: str) -> None:
         path = _path(home, model_id)
-        write_atomically(path.with_suffix(".safetensors"), replace(self.state, velocity=_empty()).to_bytes())
+        write_atomically(path.with_suffix(".safetensors"), replace(self.state, velocity=unused()).to_bytes())
         write_atomically(path, self.provenance.model_dump_json(indent=2))
 
     @classmethod
@@ -113,49 +88,32 @@ class FinishedModel:
         return self.state.load_into(self.provenance.blueprint.build(weights))
 
 
-def advance(plan: Plan, version: Aggregate, *, keyring: Keyring, start: State, statistics: int) -> State:
-    """Decrypt a version and take the round's step. `start` is the state before any round."""
-    terms, training = version.terms, plan.settings.training
-    training_weights = terms.round != STATISTICS_ROUND and training.exchange == "weights"
-    if plan.settings.encryption.enabled:
-        key = keyring[terms.key_epoch]
-        before = State.from_bytes(key.unlock(version.carry, terms.model_dump_json().encode()))
-        total = Encoding.of(plan, terms, version.length).dequantise(
-            key.bfv.decrypt(version.payload), statistics=statistics if training_weights else 0
-        )
-    else:
-        before, total = State.from_bytes(version.carry), np.frombuffer(version.payload, "<f4")
-    if terms.round == STATISTICS_ROUND:
-        priors, centre = recipe.read_statistics(plan, total, sites=len(version.contributors))
-        # A continued head was trained around its old centre.
-        return replace(start, priors=priors, centre=start.centre if len(start.centre) else centre)
-    # Dividing by those who answered keeps the average right when some did not.
-    mean = (total / math.fsum(weight_of(plan, plan.member(site)) for site in version.contributors)).astype(
-        "f4"
+def encoding_for(
+    plan: Plan, terms: RoundTerms, model: Classifier, unconfirmed: Collection[str] = ()
+) -> Encoding:
+    """How a round's values are encoded for `model`."""
+    kind = kind_of(plan, terms)
+    statistics = kind.statistics_of(model) if aggregation_of(plan).rounds_to_integers else 0
+    return kind.encoding(
+        terms, kind.values_of(model) + statistics, statistics=statistics, unconfirmed=unconfirmed
     )
-    if training_weights:
-        return replace(before, weights=start.weights + mean)
-    return descend(plan, before, mean, recipe.step_size(plan, terms.group, terms.round))
 
 
-def descend(plan: Plan, state: State, gradient: np.ndarray, step: float) -> State:
-    """One step of SGD with momentum."""
-    momentum = np.float32(plan.settings.training.momentum)
-    velocity = momentum * state.velocity + gradient if len(state.velocity) else gradient
-    return replace(state, weights=state.weights - np.float32(step) * velocity, velocity=velocity)
+def advance(plan: Plan, version: Aggregate, *, keys: HeldKeys, start: State, model: Classifier) -> State:
+    """Open a version's sum and take the round's step. `start` is the state before any round.
 
-
-def carry_of(plan: Plan, state: State) -> bytes:
-    """What `advance` needs besides the round's sum. Averaged weights replace the old ones whole."""
-    averaged = plan.settings.training.exchange == "weights"
-    return (replace(state, weights=_empty()) if averaged else state).to_bytes()
-
-
-@lru_cache(maxsize=10)
-def working_model(blueprint: Blueprint, weights: Path) -> tuple[Classifier, State]:
-    """A model to load states into, and its untrained state. Handlers in one process take turns with it."""
-    model = blueprint.build(weights)
-    return model, State(weights=model.vector())
+    Raises IntegrityError for a sum that honest sites could not have produced. That depends on the sum alone.
+    """
+    terms, aggregation = version.terms, aggregation_of(plan)
+    kind, encoding = kind_of(plan, terms), encoding_for(plan, terms, model)
+    sites = [plan.member(name) for name in version.contributors]
+    if version.length != encoding.length:
+        raise IntegrityError(f"It has {version.length} values, and the model needs {encoding.length}.")
+    total = aggregation.open(version.payload, encoding, terms, sites, keys=keys)
+    if np.linalg.norm(total) > kind.largest_norm(terms, sites, encoding.length):
+        raise IntegrityError("It is larger than its sites' clipped and noised values can add up to.")
+    carried = State.from_bytes(aggregation.unlock(version.carry, terms, keys=keys))
+    return kind.step(total, terms, sites, carried=carried, start=start)
 
 
 def _path(home: Path, model_id: str) -> Path:

@@ -1,31 +1,53 @@
 """What a site does on each instruction. The hooks have checked approval and registration by then."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from flwr.app import Context, Message
 
-from clients import prediction, releases, scoring, verification
+from clients import loading, prediction, releases, scoring, verification
 from clients.local_data import earlier_model
-from clients.site import Site, site_for
+from clients.open_sites import site_for
+from clients.results import Scored
+from clients.site import Site
+from clients.standing import end_study
 from contracts.ledger import Deployment
 from fedward_core import messages
-from fedward_core.errors import IntegrityError, PolicyError
-from fedward_core.messages import Agree, Close, Count, Evaluate, Instruction, Join, Reply, ShareKeys, Train
+from fedward_core.aggregation import aggregation_of
+from fedward_core.encoding import capacity_of
+from fedward_core.errors import IntegrityError, PolicyError, StudyError
+from fedward_core.messages import (
+    Agree,
+    Close,
+    Count,
+    Evaluate,
+    Instruction,
+    Join,
+    Reply,
+    ShareKeys,
+    SumScores,
+    Train,
+)
 from fedward_core.summary import ALONE, BALANCED, FEDERATED
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    update: bytes | None = None
 
 
 def handle(message: Message, context: Context) -> Message:
     site, instruction = site_for(message, context), messages.instruction_in(message, Instruction)
-    if isinstance(instruction, Train):
-        update = train(site, instruction, messages.blob_in(message))
-        return messages.answer(message, _reply(site), update)
-    if isinstance(instruction, Close):
-        return messages.answer(message, close(site, instruction, messages.blob_in(message)))
-    return messages.answer(message, _HANDLERS[type(instruction)](site, instruction))
+    is_for, handler = _HANDLERS[type(instruction)]
+    if not is_for(site):
+        raise PolicyError(f"The plan gives {site.member.name} no part in {instruction.MESSAGE_TYPE}.")
+    answer = handler(site, instruction, messages.blob_in(message))
+    return messages.answer(message, answer.reply, answer.update)
 
 
-def join(site: Site, instruction: Join) -> Reply:
+def join(site: Site, instruction: Join, _: bytes | None) -> Answer:
     site.pin_ledger(Deployment.model_validate_json(instruction.deployment))
     if site.plan.group_of(site.member):
         earlier_model(site)  # Refuse now, before any budget is spent, if it does not fit the plan.
@@ -35,11 +57,12 @@ def join(site: Site, instruction: Join) -> Reply:
     for member in site.plan.added:
         if site.member.trains and member != site.member and site.ledger.standing(member.name) == "unknown":
             site.ledger.vote_add(member.name)
-    return _reply(site)
+    return Answer(_reply(site, loading=not loading.has_loaded(site)))
 
 
-def share_keys(site: Site, instruction: ShareKeys) -> Reply:
+def share_keys(site: Site, instruction: ShareKeys, _: bytes | None) -> Answer:
     removed = site.ledger.removed(site.group)
+    verification.require_current_key(site, instruction.key_epoch, removed)
     site.accept_keys(instruction.keys, removed)
     admitted = [
         member
@@ -47,28 +70,38 @@ def share_keys(site: Site, instruction: ShareKeys) -> Reply:
         if member.name not in removed
         and (member in site.plan.founders or site.ledger.standing(member.name) != "unknown")
     ]
-    keys = site.keyring.share(len(removed), sender=site.member, identity=site.identity, to=admitted)
-    return Reply(site=site.member.name, keys=keys)
+    keys = site.keyring.share(instruction.key_epoch, sender=site.member, identity=site.identity, to=admitted)
+    return Answer(Reply(site=site.member.name, keys=keys))
 
 
-def train(site: Site, instruction: Train, parent: bytes | None) -> bytes | None:
-    terms, removed = instruction.terms, site.ledger.removed(site.group)
-    if (terms.study, terms.group, terms.key_epoch) != (site.plan.study_id, site.group, len(removed)):
-        raise IntegrityError("The round names another study or group, or a key that a former member holds.")
-    if site.group not in site.plan.training_groups:
-        raise PolicyError("The plan has this hospital bring a model, not train one.")
+def train(site: Site, instruction: Train, parent: bytes | None) -> Answer:
+    plan, terms, removed = site.plan, instruction.terms, site.ledger.removed(site.group)
+    if (terms.study, terms.group, terms.capacity) != (
+        plan.study_id,
+        site.group,
+        capacity_of(plan, site.group),
+    ):
+        raise IntegrityError("The round names another study, group or capacity than the plan.")
     site.accept_keys(instruction.keys, removed)
-    version = verification.read(site, parent)
-    if terms.parent != version.digest or terms.round <= version.round:
-        raise IntegrityError(f"Round {terms.round} does not follow from the version that came with it.")
-    scoring.add_curve_point(site, version)
-    if instruction.chosen:
-        return releases.update(site, terms, version.state)
-    verification.attest(site, version)
-    return None
+    version = None
+    # The site verified the parent when it prepared its draft, so an upload may come without it.
+    if parent is not None or terms.parent == plan.study_id or instruction.task != "upload":
+        version = verification.read(site, parent)
+        if terms.parent != version.digest or terms.round <= version.round:
+            raise IntegrityError(f"Round {terms.round} does not follow from the version that came with it.")
+        scoring.add_curve_point(site, version)
+    verification.require_current_key(site, terms.key_epoch, removed)
+    if version is None or instruction.task == "upload":
+        update = releases.update(site, terms, instruction.mask_keys, version.state if version else None)
+        return Answer(_reply(site), update)
+    if instruction.task == "prepare":
+        releases.prepare_update(site, terms.without_members(), version.state)
+    else:
+        verification.attest(site, version)
+    return Answer(_reply(site))
 
 
-def close(site: Site, instruction: Close, last: bytes | None) -> Reply:
+def close(site: Site, instruction: Close, last: bytes | None) -> Answer:
     model_id = site.plan.settings.ensemble.brought.get(site.group)
     if model_id is None:
         site.accept_keys(instruction.keys, site.ledger.removed(site.group))
@@ -82,43 +115,99 @@ def close(site: Site, instruction: Close, last: bytes | None) -> Reply:
         model_id = version.digest
     if site.member.trains:
         site.ledger.publish_model(site.group, model_id)
-    return _reply(site)
+    return Answer(_reply(site))
 
 
-def count(site: Site, _: Count) -> Reply:
+def count(site: Site, _: Count, __: bytes | None) -> Answer:
     counts = releases.tuning_counts(site, lambda: scoring.validation_answers(site))
     site.ledger.post_counts(counts, site.epsilon)
-    return _reply(site)
+    return Answer(_reply(site))
 
 
-def agree(site: Site, instruction: Agree) -> Reply:
+def agree(site: Site, instruction: Agree, _: bytes | None) -> Answer:
     published = site.ledger.counts()
     if not instruction.sites or len(set(instruction.sites) & set(published)) != len(instruction.sites):
         raise IntegrityError("The coordinator names counts that are not on the ledger.")
     weights = site.schedule.grid.choose([published[name] for name in instruction.sites])
     site.ledger.attest_weights(weights, list(prediction.model_ids(site).values()), instruction.sites)
-    return _reply(site)
+    return Answer(_reply(site))
 
 
-def evaluate(site: Site, _: Evaluate) -> Reply:
-    scored = scoring.score_test_split(site)
-    if not site.member.trains:
-        return _reply(site)
-    names = [FEDERATED, BALANCED, *([ALONE] if site.plan.settings.report.release_baseline else [])]
-    names = [name for name in names if name in scored]
-    histograms = releases.test_histograms(site, [scored[name] for name in names])
-    site.ledger.post_epsilon(site.epsilon)
-    return _reply(site, histograms=dict(zip(names, histograms.tolist(), strict=True)))
+def evaluate(site: Site, _: Evaluate, __: bytes | None) -> Answer:
+    releasable = scoring.score_test_split(site)
+    if site.member.trains and site.schedule.placement.shares_noise:
+        return Answer(_reply(site))
+    histograms = None
+    if site.member.trains:
+        names = [name for name in releasable if name != ALONE or site.plan.settings.report.release_baseline]
+        rows = releases.test_histograms(site, [releasable[name] for name in names])
+        histograms = dict(zip(names, rows.tolist(), strict=True))
+    _finish(site)
+    return Answer(_reply(site, histograms=histograms))
 
 
-def _reply(site: Site, histograms: dict[str, list[float]] | None = None) -> Reply:
-    return Reply(site=site.member.name, epsilon=site.epsilon, histograms=histograms)
+def sum_scores(site: Site, instruction: SumScores, _: bytes | None) -> Answer:
+    if (scored := Scored.load(site.folder)) is None:
+        raise StudyError("The site has not scored the finished model yet.")
+    names = FEDERATED, BALANCED
+    rows = releases.masked_test_histograms(
+        site, [scored.probabilities[name] for name in names], instruction.mask_keys
+    )
+    _finish(site)
+    return Answer(_reply(site, masked_histograms=dict(zip(names, rows.tolist(), strict=True))))
 
 
-_HANDLERS: dict[type[Instruction], Callable[[Site, Any], Reply]] = {
-    Join: join,
-    ShareKeys: share_keys,
-    Count: count,
-    Agree: agree,
-    Evaluate: evaluate,
+def _finish(site: Site) -> None:
+    """The site has made its last release, so it records the cost and frees what it did not spend."""
+    if site.member.trains:
+        site.ledger.post_epsilon(site.epsilon)
+    end_study(site.home, site.plan, "finished")
+
+
+def _reply(site: Site, **more: Any) -> Reply:
+    masks = site.member.trains and aggregation_of(site.plan).fixes_members
+    return Reply(
+        site=site.member.name, epsilon=site.epsilon, mask_key=site.pairs.mask_key if masks else None, **more
+    )
+
+
+def _anyone(site: Site) -> bool:
+    return True
+
+
+def _has_model(site: Site) -> bool:
+    return site.plan.group_of(site.member) is not None
+
+
+def _holds_keys(site: Site) -> bool:
+    return (
+        site.plan.group_of(site.member) in site.plan.training_groups
+        and aggregation_of(site.plan).needs_group_key
+    )
+
+
+def _trains(site: Site) -> bool:
+    return site.member.trains and site.plan.group_of(site.member) in site.plan.training_groups
+
+
+def _tunes(site: Site) -> bool:
+    return site.member.trains and site.plan.settings.kind == "ensemble"
+
+
+def _shares_noise(site: Site) -> bool:
+    return site.member.trains and site.schedule.placement.shares_noise
+
+
+_HANDLERS: dict[
+    type[Instruction], tuple[Callable[[Site], bool], Callable[[Site, Any, bytes | None], Answer]]
+] = {
+    Join: (_anyone, join),
+    ShareKeys: (_holds_keys, share_keys),
+    Train: (_trains, train),
+    Close: (_has_model, close),
+    Count: (_tunes, count),
+    Agree: (_tunes, agree),
+    Evaluate: (_anyone, evaluate),
+    SumScores: (_shares_noise, sum_scores),
 }
+"""For each instruction, the sites that the plan gives a part in it, and what they do."""

@@ -164,6 +164,11 @@ class Home:
         return frozenset(member.hospital for member in others if not self._vouches(confirmed, member))
 
     @property
+    def progress_file(self) -> Path:
+        """How far the site's current long job has come. It never leaves the site."""
+        return self.folder / "progress.json"
+
+    @property
     def weights(self) -> Path:
         """Pretrained weights that the administrator supplied, each named for its digest."""
         return self.folder / "weights"

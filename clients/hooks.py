@@ -1,13 +1,15 @@
 """Flower mods that stand between the coordinator and every handler. `MODS` lists them outermost first."""
 
+import errno
+import sqlite3
 import traceback
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from clients.site import home_for, site_for
+from clients.open_sites import home_for, site_for
 from clients.standing import require_in_force
-from fedward_core.errors import FedwardError, LedgerError
+from fedward_core.errors import DISK_FULL, FedwardError, LedgerError
 from fedward_core.messages import Instruction, Join, Reply, Train, answer, blob_in, instruction_in, reply_in
 from fedward_core.store import digest_of
 
@@ -22,7 +24,7 @@ def keep_errors_home(message: Message, context: Context, call_next: ClientAppCal
         _record(message, reply, context)
         return reply
     except Exception as error:
-        code = error.code if isinstance(error, FedwardError) else FedwardError.code
+        code = _code_of(error)
         try:
             if home is not None:
                 home.log("refused", code=code, reason=str(error), trace=traceback.format_exc())
@@ -64,13 +66,24 @@ def post_update_hash(message: Message, context: Context, call_next: ClientAppCal
 MODS: list[Mod] = [keep_errors_home, require_approval, require_registration, post_update_hash]
 
 
+def _code_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DISK_FULL
+    if isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        return DISK_FULL
+    return error.code if isinstance(error, FedwardError) else FedwardError.code
+
+
 def _record(message: Message, reply: Message, context: Context) -> None:
     body, blob = reply_in(reply), blob_in(reply)
     site = site_for(message, context)
     site.home.log(
         "sent",
         answering=message.metadata.message_type,
-        reply=body and body.model_dump(exclude_none=True, exclude={"keys": {"__all__": {"sealed"}}}),
+        reply=body
+        and body.model_dump(
+            exclude_none=True, exclude_defaults=True, exclude={"keys": {"__all__": {"sealed"}}}
+        ),
         update_bytes=len(blob or b""),
         ledger_seconds=site.ledger.seconds,
     )

@@ -1,28 +1,34 @@
-"""A site's models and images, loaded once per process."""
+"""A site's models and images. Each site loads its own, once, and keeps them in its memory."""
 
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
-from clients.global_model import Blueprint, FinishedModel, State, working_model
+from clients.global_model import Blueprint, FinishedModel
 from clients.site import Site
 from fedward_core.data.catalogue import Split
 from fedward_core.errors import PolicyError
 from fedward_core.models.classifier import Classifier
+from fedward_core.rounds.base import Trainer
+from fedward_core.rounds.state import State
 from fedward_core.training.inputs import Examples, Inputs
-
-_EXAMPLES: WeakKeyDictionary[Site, dict[Split, Examples]] = WeakKeyDictionary()
 
 
 def model_of(site: Site, group: str | None = None) -> Classifier:
     """A group's architecture, by default the site's own. Load a state into it before use."""
-    return working_model(Blueprint.of(site.plan, group or site.group), site.home.weights)[0]
+    return _built(site, group or site.group)[0]
 
 
 def start_of(site: Site) -> State:
     """The group's state before any round."""
-    untrained = working_model(Blueprint.of(site.plan, site.group), site.home.weights)[1]
-    earlier = earlier_model(site)
-    return untrained if earlier is None else replace(earlier.state, velocity=untrained.velocity)
+
+    def load() -> State:
+        untrained, earlier = _built(site, site.group)[1], earlier_model(site)
+        return untrained if earlier is None else replace(earlier.state, velocity=untrained.velocity)
+
+    return site.remember(start_of, load)
+
+
+def trainer_of(site: Site) -> Trainer:
+    return Trainer(site.member, model_of(site), examples_of(site, "train"), start_of(site))
 
 
 def earlier_model(site: Site) -> FinishedModel | None:
@@ -49,10 +55,19 @@ def earlier_model(site: Site) -> FinishedModel | None:
 
 
 def examples_of(site: Site, split: Split) -> Examples:
-    loaded = _EXAMPLES.setdefault(site, {})
-    if split not in loaded:
+    def load() -> Examples:
         part = site.catalogue.split(split)
-        loaded[split] = Examples(
-            Inputs(model_of(site), part.images, site.home.cache), part.labels, part.patients
-        )
-    return loaded[split]
+        return Examples(Inputs(model_of(site), part.images, site.home.cache), part.labels, part.patients)
+
+    return site.remember((Examples, split), load)
+
+
+def _built(site: Site, group: str) -> tuple[Classifier, State]:
+    """A model to load states into, and its untrained state."""
+    blueprint = Blueprint.of(site.plan, group)
+
+    def build() -> tuple[Classifier, State]:
+        model = blueprint.build(site.home.weights)
+        return model, State(weights=model.vector())
+
+    return site.remember(blueprint, build)

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
+from fedward_core.dp.placement import placement_of
 from fedward_core.errors import PolicyError
 from fedward_core.plan import Member, Plan
 from fedward_core.schema import Schema
@@ -44,7 +45,7 @@ class Policy(Schema):
             max_epsilon_total=privacy.epsilon if privacy.enabled else None,
             max_delta=privacy.delta,
             narrowest_unit=member.unit or "image",
-            allow_coordinator_noise=plan.settings.coordinator_adds_noise,
+            allow_coordinator_noise=placement_of(plan).trusts_coordinator,
             require_encryption=plan.settings.encryption.enabled,
             min_hospitals=plan.min_hospitals,
             allowed_hosts=tuple(sorted(hosts_contacted(plan, member))),
@@ -86,7 +87,7 @@ class Policy(Schema):
                 f"ε would protect one {unit}, not a whole {self.narrowest_unit} (name each image's patient in "
                 f"the data, or accept that with policy.narrowest_unit: {unit})"
             )
-        if plan.settings.coordinator_adds_noise and not self.allow_coordinator_noise:
+        if placement_of(plan).trusts_coordinator and not self.allow_coordinator_noise:
             faults.append("the coordinator would add the noise (policy.allow_coordinator_noise)")
         return faults
 

@@ -9,9 +9,9 @@ from clients.local_data import examples_of, model_of
 from clients.results import CurvePoint, Scored, ValidationAnswers
 from clients.site import Site
 from clients.verification import Verified
-from fedward_core import recipe
 from fedward_core.errors import RangeError
 from fedward_core.fitting import network, noise
+from fedward_core.rounds import training_round
 from fedward_core.scores.exact import require_finite
 from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, OWN
 from fedward_core.training import local
@@ -105,14 +105,9 @@ def _own_probabilities(site: Site, members: np.ndarray) -> dict[str, np.ndarray]
 def _noise_in_logits(site: Site, probabilities: np.ndarray) -> np.ndarray | None:
     """How other draws of the privacy noise might change the test logits. Known only for a linear head."""
     plan, settings = site.plan, site.plan.settings
-    mechanism = site.schedule.for_round(site.member, settings.rounds)
-    if mechanism is None or settings.training.exchange != "gradients":
+    if (noised := training_round(plan, site.group).noised_steps()) is None:
         return None
-    sizes = site.schedule.founding_sizes(site.group)
-    deviation = (
-        mechanism.noise_multiplier * mechanism.clip * site.schedule.noise_growth(len(sizes)) / sum(sizes)
-    )
-    steps = [recipe.step_size(plan, site.group, round_) for round_ in range(1, settings.rounds + 1)]
+    steps, deviation = noised
     model = own_models.classifier_of(site, own_models.shared_model(site))
     train, test = examples_of(site, "train"), examples_of(site, "test")
     if not network.is_linear(model) or not len(train.labels) or not len(test.labels):

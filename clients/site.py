@@ -1,37 +1,50 @@
 """One site's view of one approved study."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from pathlib import Path
-
-from flwr.app import Context, Message
+from typing import Any, TypeVar
 
 from clients.budget import Budget
 from clients.home import Home
 from clients.keyring import Keyring
+from clients.pairs import Pairs
 from contracts.ledger import Anchor, Deployment, Ledger
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import IntegrityError, LedgerError, PolicyError
 from fedward_core.files import write_atomically
-from fedward_core.messages import Instruction, Route, SealedKeys, instruction_in
+from fedward_core.folders import StudyFolder
+from fedward_core.messages import SealedKeys
 from fedward_core.plan import Plan
 
-HOME_KEY = "home"
-"""The key of a real SuperNode's node config that names the site's home."""
-COORDINATOR_KEY = "coordinator"
-"""The key that names, by its address, the coordinator that the node is connected to."""
+Loaded = TypeVar("Loaded")
 
 
 class Site:
     """Holds only what can be read again from the home, so a restart loses nothing."""
 
     def __init__(self, home: Home, plan: Plan) -> None:
-        self.home, self.plan, self.schedule = home, plan, Schedule(plan)
+        self.home = home
+        self.plan = plan
+        self.schedule = Schedule(plan)
         self.identity = home.identity
+        self.is_simulated = home.settings.simulated
         self.member = plan.member(home.settings.name)
-        self.folder = home.study_folder(plan.study_id)
-        self.keyring = Keyring(self.folder / "keys", plan.study_id)
+        self.files = home.files_of(plan.study_id)
+        self.folder = self.files.path
+        self.keyring = Keyring(self.files.group_keys, plan.study_id)
+        self.pairs = Pairs(self.files.mask_key, plan, self.member.name, self.identity)
+        self.memory: dict[Hashable, Any] = {}
+        """The models, images and versions that the site has loaded."""
         self._ledger: tuple[str, Ledger] | None = None
+        self._accepted: SealedKeys | None = None
+
+    def remember(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
+        """What `load` gives, which is called only the first time."""
+        if key not in self.memory:
+            self.memory[key] = load()
+        return self.memory[key]
 
     @property
     def group(self) -> str:
@@ -42,12 +55,12 @@ class Site:
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        catalogue = Catalogue.load(self.folder / "catalogue.json")
+        catalogue = Catalogue.load(self.files.catalogue_file)
         if self.plan.rehearsal and not catalogue.generated:
             raise PolicyError("A rehearsal is not charged, so it may use only generated images.")
         return catalogue
 
-    @property
+    @cached_property
     def budget(self) -> Budget:
         return self.home.budget_for(self.plan)
 
@@ -59,7 +72,7 @@ class Site:
 
     @property
     def has_joined(self) -> bool:
-        return (self.folder / "ledger.json").exists()
+        return self.files.ledger_file.exists()
 
     @property
     def ledger(self) -> Ledger:
@@ -67,13 +80,13 @@ class Site:
             raise LedgerError(f"{self.member.name} has not registered for this study.")
         rpc = self._rpc()
         if self._ledger is None or self._ledger[0] != rpc:
-            deployment = Deployment.model_validate_json((self.folder / "ledger.json").read_bytes())
+            deployment = Deployment.model_validate_json(self.files.ledger_file.read_bytes())
             self._ledger = rpc, Ledger(self.plan, deployment, rpc, self.identity)
         return self._ledger[1]
 
     def pin_ledger(self, deployment: Deployment) -> None:
         """Check the contracts against the plan, then hold the coordinator to them for good."""
-        path = self.folder / "ledger.json"
+        path = self.files.ledger_file
         if not self.has_joined:
             Ledger(self.plan, deployment, self._rpc(), self.identity).verify()
             write_atomically(path, deployment.model_dump_json())
@@ -86,47 +99,24 @@ class Site:
         return anchor_in(self.folder)
 
     def remember_head(self) -> None:
-        write_atomically(self.folder / "anchor.json", self.ledger.head().model_dump_json())
+        write_atomically(
+            self.files.anchor_file, self.ledger.head().model_dump_json(), durable=not self.is_simulated
+        )
 
     def accept_keys(self, keys: SealedKeys | None, removed: frozenset[str]) -> None:
-        if keys is not None:
+        if keys is not None and (keys != self._accepted or not self.files.group_keys.exists()):
             sender = self.plan.member(keys.sender)
             if self.plan.group_of(sender) != self.group:
                 raise IntegrityError(f"Group keys came from {sender.name}, which is in another group.")
             self.keyring.accept(
                 keys, sender=sender, identity=self.identity, is_active=sender.name not in removed
             )
+            self._accepted = keys
 
     def _rpc(self) -> str:
         return self.plan.settings.ledger.rpc or self.home.services.rpc
 
 
 def anchor_in(study_folder: Path) -> Anchor | None:
-    path = study_folder / "anchor.json"
+    path = StudyFolder(study_folder).anchor_file
     return Anchor.model_validate_json(path.read_bytes()) if path.exists() else None
-
-
-_OPEN: dict[Path, Site] = {}
-
-
-def home_for(route: Route, context: Context) -> Home:
-    """A real node serves the one home that its administrator named."""
-    if HOME_KEY in context.node_config:
-        return Home(Path(str(context.node_config[HOME_KEY])))
-    if route.simulated_home is not None and (home := Home(Path(route.simulated_home))).settings.simulated:
-        return home
-    raise PolicyError("This node has no site home. Start it with `fedward site start`.")
-
-
-def site_for(message: Message, context: Context) -> Site:
-    """The site that a message is for, if it approved exactly the plan that the message names."""
-    route = instruction_in(message, Instruction).route
-    home = home_for(route, context)
-    site = _OPEN.get(home.folder)
-    if site is None or (site.plan.study_id, site.plan.digest) != (route.study, route.plan):
-        site = _OPEN[home.folder] = Site(home, home.approved_plan(route.study))
-    if (site.plan.digest, site.member.name) != (route.plan, route.site):
-        raise PolicyError("The coordinator runs another plan than the one approved here. Get it and read it.")
-    if context.node_config.get(COORDINATOR_KEY) not in (None, site.plan.coordinator.address):
-        raise PolicyError("The coordinator runs a plan that the site approved for another coordinator.")
-    return site

@@ -10,30 +10,36 @@ from pathlib import Path
 
 import torch
 
-from clients.global_model import Blueprint
+from clients.global_model import Blueprint, encoding_for
 from clients.site import Site
 from fedward import measurement
 from fedward.measurement import Bench, Cipher
+from fedward_core.aggregation import aggregation_of
+from fedward_core.cores import usable_cores
 from fedward_core.dp.accounting import epsilon_of
 from fedward_core.dp.schedule import Schedule
+from fedward_core.encoding import capacity_of
+from fedward_core.folders import RunFolder
 from fedward_core.guarantee import Guarantee
-from fedward_core.he.packing import Width
 from fedward_core.models.classifier import Classifier
 from fedward_core.plan import Plan
+from fedward_core.rounds import training_round
 from fedward_core.terminal import print_table
 from fedward_core.text import duration, size
 from fedward_core.training.feature_cache import count_cached
 from fedward_core.training.hardware import Hardware
 from fedward_core.training.inputs import MEMORY_BYTES
 from fedward_core.training.passes import rows_per_pass
+from fedward_core.versions import RoundTerms
 from sim import world
-from sim.flower import usable_cores
+from sim.engines import Engine, choose_engine, sites_at_once
+from sim.homes import home_of
 from sim.settings import SimulationSettings
 
-# What is not measured, as it would need Flower to start. docs/results.md says where these come from.
-FLOWER_START_SECONDS = 13.0
-SECONDS_PER_EXCHANGE = 0.05
-CPU_SECONDS_PER_MESSAGE = 0.06
+# What is not measured, as it would need the engine to start. docs/results.md says where these come from.
+START_SECONDS = {"process": 3.0, "flower": 13.0}
+SECONDS_PER_EXCHANGE = {"process": 0.02, "flower": 0.05}
+CPU_SECONDS_PER_MESSAGE = {"process": 0.015, "flower": 0.06}
 DISK_PER_MESSAGE = 7_000
 """Its ledger record, evidence and log lines."""
 DISK_PER_SITE = 150_000
@@ -46,6 +52,7 @@ _SAMPLED_IMAGES = 200
 class Estimate:
     plan: Plan
     epsilon: float | None
+    engine: Engine
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """On this machine when it is otherwise idle, by kind of work."""
     traffic: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -75,11 +82,13 @@ def estimate(settings: SimulationSettings) -> Estimate:
     with tempfile.TemporaryDirectory(prefix="fedward-dry-run-") as scratch:
         started = time.process_time()
         run = world.create(settings.model_copy(update={"out": f"{scratch}/run"}))
-        plan = Plan.load(run / "plan.json")
-        found = Estimate(plan, _epsilon(plan))
-        found.seconds["starting"] = FLOWER_START_SECONDS + time.process_time() - started
+        plan = RunFolder(run).plan()
+        found = Estimate(
+            plan, _epsilon(plan), choose_engine(plan) if settings.engine == "auto" else settings.engine
+        )
+        found.seconds["starting"] = START_SECONDS[found.engine] + time.process_time() - started
         found.disk["run folder"] = sum(path.stat().st_size for path in run.rglob("*") if path.is_file())
-        sites = [Site(world.home_of(run, plan, member.name), plan) for member in plan.members]
+        sites = [Site(home_of(run, plan, member.name), plan) for member in plan.members]
         _add_exchanges(found)
         for blueprint in dict.fromkeys(Blueprint.of(plan, group) for group in plan.groups):
             groups = [group for group in plan.groups if Blueprint.of(plan, group) == blueprint]
@@ -122,19 +131,23 @@ class _Workload:
             self.found.disk["feature cache"] += missing * (4 * backbone.width + 256)
 
     def _add_training(self) -> None:
-        settings, training, schedule = self.settings, self.settings.training, Schedule(self.plan)
-        mechanism = schedule.for_round(self.owners[0].member, settings.rounds)
+        settings, kind = self.settings, training_round(self.plan, self.groups[0])
+        mechanism = kind.mechanism(self.owners[0].member, settings.rounds)
         loading, prediction = self.bench.loading(), self.bench.prediction()
-        step = self.bench.step(training, mechanism)
-        trains_alone = settings.kind == "joint" and settings.report.baseline
-        alone = self.bench.step(training, None) if trains_alone and mechanism else step
-        # Any worker may serve any site, so each comes to load every site's images.
-        self._spend("reading images", loading * len(self.images) * min(usable_cores(), len(self.sites)))
+        step = self.bench.step(kind, mechanism)
+        trains_alone = settings.report.baseline and self.model.backbone is None
+        alone = self.bench.step(kind, None) if trains_alone and mechanism else step
+        # Any of Ray's workers may serve any site, so each comes to load every site's images.
+        copies = sites_at_once(len(self.sites)) if self.found.engine == "flower" else 1
+        self._spend("reading images", loading * len(self.images) * copies)
         for site in self.owners:
-            rate, held = schedule.sample_rate(site.member), site.member.size
-            gradients = training.exchange == "gradients"
-            steps = settings.rounds * (1 if gradients else training.local_epochs * math.ceil(1 / rate))
-            images = settings.rounds * held * (rate if gradients else training.local_epochs)
+            kind = training_round(self.plan, site.group)
+            rate, held, cost = (
+                kind.sample_rate(site.member),
+                site.member.size,
+                kind.cost(site.member, self.model),
+            )
+            steps, images = settings.rounds * cost.steps, settings.rounds * cost.images
             if site.group in self.plan.training_groups:
                 share = self._chosen(site.group) / len(self.plan.trainers_of(site.group))
                 # Private steps draw a whole batch each, and pad their last pass, which is half full on average.
@@ -152,15 +165,24 @@ class _Workload:
 
     def _add_updates(self) -> None:
         settings, model, found = self.settings, self.model, self.found
-        gradients, length = settings.training.exchange == "gradients", model.parameter_count
-        if not gradients:
-            length += model.statistic_count * (2 if settings.encryption.enabled else 1)
-        cipher = Cipher(4 * length, 4 * length)
-        if settings.encryption.enabled:
-            cipher = measurement.cipher(length, Width.WIDE if gradients else Width.NARROW)
-        # Beside the sum travels the state that it applies to: weights, velocity and centre.
-        carry = 4 * (2 * length * gradients + model.input_shape[0] * model.settings.centre)
-        update, version, rounds = cipher.upload_bytes + carry, cipher.sum_bytes + carry, settings.rounds
+        plan, kind = self.plan, training_round(self.plan, self.groups[0])
+        trainers = plan.trainers_of(kind.group)
+        terms = RoundTerms(
+            study=plan.study_id,
+            group=kind.group,
+            round=settings.rounds,
+            parent="",
+            key_epoch=0,
+            capacity=capacity_of(plan, kind.group),
+            members=tuple(site.name for site in trainers),
+        )
+        aggregation, encoding = aggregation_of(plan), encoding_for(plan, terms, model)
+        cipher = (
+            measurement.cipher(encoding.length, encoding.width) if aggregation.needs_group_key else Cipher()
+        )
+        carry = 4 * kind.cost(trainers[0], model).carried
+        update, version = (payload + carry for payload in aggregation.sizes(encoding))
+        rounds = settings.rounds
         for group in set(self.groups) & set(self.plan.training_groups):
             chosen, sites = self._chosen(group), len(self.plan.sites_of(group))
             self._spend(
@@ -201,7 +223,8 @@ def _add_exchanges(found: Estimate) -> None:
     exchanges = len(Schedule(plan).rounds) + (5 if plan.settings.kind == "ensemble" else 3)
     messages = exchanges * len(plan.members)
     found.seconds["messages and ledger"] = (
-        exchanges * SECONDS_PER_EXCHANGE + messages * CPU_SECONDS_PER_MESSAGE / usable_cores()
+        exchanges * SECONDS_PER_EXCHANGE[found.engine]
+        + messages * CPU_SECONDS_PER_MESSAGE[found.engine] / usable_cores()
     )
     found.disk["run folder"] += messages * DISK_PER_MESSAGE + len(plan.members) * DISK_PER_SITE
 

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from fedward_core.he.packing import Width
 from fedward_core.he.site import SecretKey
 from fedward_core.identity import Identity
 from fedward_core.models.classifier import Classifier
-from fedward_core.settings import TrainingSettings
+from fedward_core.rounds import TrainingRound
 from fedward_core.training import local
 from fedward_core.training.hardware import Hardware
 from fedward_core.training.inputs import Examples, Inputs
@@ -43,10 +43,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Cipher:
-    """For one update."""
+    """The seconds for one update."""
 
-    upload_bytes: float
-    sum_bytes: float
     encrypt: float = 0
     add: float = 0
     decrypt: float = 0
@@ -82,18 +80,9 @@ class Bench:
     def prediction(self) -> Line:
         return self._fit(lambda examples: local.predict(self.model, examples.inputs))
 
-    def step(self, training: TrainingSettings, mechanism: Mechanism | None) -> Line:
+    def step(self, kind: TrainingRound, mechanism: Mechanism | None) -> Line:
         """One step of training."""
-        whole = mechanism and replace(mechanism, sample_rate=1, steps=1)
-        if training.exchange == "gradients":
-            clip = whole.clip if whole else None
-            return self._fit(
-                lambda examples: local.gradient_sum(
-                    self.model, examples, None, clip=clip, augment=training.augment
-                )
-            )
-        once = training.model_copy(update={"local_epochs": 1, "learning_rate": 1e-9})
-        return self._fit(lambda examples: local.train(self.model, examples, once, mechanism=whole, size=1))
+        return self._fit(lambda examples: kind.rehearse_step(self.model, examples, mechanism))
 
     def encrypted_inference(self) -> tuple[Line, Line]:
         """The seconds of both parties and the dealer together, and the bytes to and from the dealer."""
@@ -153,13 +142,13 @@ class Bench:
 
 
 def cipher(length: int, width: Width) -> Cipher:
-    """Measured on up to 2^18 values; time and bytes grow in proportion."""
+    """Measured on up to 2^18 values; the time grows in proportion."""
     key, values = SecretKey.generate(), np.zeros(min(length, _MOST_VALUES), np.int64)
     encrypt, total = partial(key.encrypt, values, width, bound=1), EncryptedSum(len(values), width)
     upload = encrypt()
     adding = timed(partial(total.add, upload))
     summed = total.to_bytes()
-    measured = (len(upload), len(summed), timed(encrypt), adding, timed(partial(key.decrypt, summed)))
+    measured = (timed(encrypt), adding, timed(partial(key.decrypt, summed)))
     return Cipher(*(value * length / len(values) for value in measured))
 
 

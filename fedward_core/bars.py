@@ -86,10 +86,10 @@ _TERMINAL = _Terminal()
 class Bar:
     """Call it with the number of items just finished. Several threads may do so."""
 
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
         self._title = printable(title)
         self._total = total
-        self.done = 0
+        self.done = self._done_before = done
         self._started = self._last_mirrored = time.monotonic()
         self._next_line = self._started + 2 * QUIET_SECONDS
         self._mirror = _MIRROR.get()
@@ -108,7 +108,11 @@ class Bar:
                 work = Work(title=self._title, done=self.done, total=self._total)
                 write_atomically(self._mirror, work.model_dump_json(), durable=False)
             if not self._hidden:
-                seconds_left = (now - self._started) * max(self._total - self.done, 0) / max(self.done, 1)
+                seconds_left = (
+                    (now - self._started)
+                    * max(self._total - self.done, 0)
+                    / max(self.done - self._done_before, 1)
+                )
                 self._show(now, f"{duration(seconds_left)} left   {remark}".rstrip())
 
     def close(self) -> None:
@@ -131,9 +135,9 @@ class Bar:
 
 
 @contextmanager
-def track(title: str, total: int) -> Iterator[Bar]:
+def track(title: str, total: int, *, done: int = 0) -> Iterator[Bar]:
     """A bar for `total` items: `with track("Reading images", 100) as advance: ...; advance(10)`."""
-    bar = Bar(title, total)
+    bar = Bar(title, total, done)
     try:
         yield bar
     finally:

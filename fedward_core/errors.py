@@ -4,6 +4,9 @@ The text says what is wrong, where, and what to do. It may name files, labels an
 on the machine that raised it: a site sends the coordinator only `code`.
 """
 
+DISK_FULL = "disk-full"
+"""The code that a site sends when it cannot write."""
+
 
 class FedwardError(Exception):
     """Shown to the user without a traceback."""
@@ -39,6 +42,12 @@ class IntegrityError(FedwardError):
     """Bytes are not what their author signed, sealed or recorded."""
 
     code = "altered"
+
+
+class BadSumError(FedwardError):
+    """A round's sum is not what honest sites and an honest coordinator could have produced."""
+
+    code = "bad-sum"
 
 
 class LedgerError(FedwardError):

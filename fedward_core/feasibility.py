@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from fedward_core.dp.schedule import Schedule
-from fedward_core.encoding import Encoding, capacity_of
+from fedward_core.encoding import capacity_of
 from fedward_core.errors import ModelError, PlanError
 from fedward_core.models.checks import check_trainable
 from fedward_core.models.classifier import build
 from fedward_core.mpc.tracing import trace
 from fedward_core.plan import Plan
+from fedward_core.rounds import training_round
 from fedward_core.versions import RoundTerms
 
 
@@ -45,4 +46,4 @@ def _check_model(plan: Plan, group: str, weights: Path) -> None:
         terms = RoundTerms(
             study="", group=group, round=1, parent="", key_epoch=0, capacity=capacity_of(plan, group)
         )
-        Encoding.of(plan, terms, model.parameter_count).bound(1)
+        training_round(plan, group).encoding(terms, model.parameter_count).bound(1)

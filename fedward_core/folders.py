@@ -70,6 +70,16 @@ class SimulationFolder(RunFolder):
         beside_plan = self.path / "coordinator-identity.json"
         return beside_plan if beside_plan.exists() else self.sites / "coordinator" / "identity.json"
 
+    @property
+    def lock_file(self) -> Path:
+        """Held by the process that is running the simulation."""
+        return self.sites / "lock"
+
+    @property
+    def notes_file(self) -> Path:
+        """What was noticed about the data. It may name files and patients."""
+        return self.sites / "notes.json"
+
     def home(self, place: int) -> Path:
         """The home of the plan's member at this place, from 0. A site's name may not be fit for a path."""
         return self._resolved_sites / str(place + 1)

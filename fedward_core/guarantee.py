@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from fedward_core.dp.placement import placement_of
 from fedward_core.plan import Plan
 from fedward_core.settings import SiteLevelPrivacy
 from fedward_core.unit import Unit
@@ -34,11 +35,7 @@ class Guarantee:
         privacy = plan.settings.privacy
         if not privacy.enabled:
             return cls(None, None, plan.unit, site_level=privacy.site_level)
-        against = (
-            _ALL_BUT_THE_COORDINATOR
-            if plan.settings.coordinator_adds_noise
-            else "everyone, even if all other parties collude"
-        )
+        against = placement_of(plan).against
         spent = privacy.epsilon if epsilon is None else epsilon
         return cls(spent, privacy.delta, plan.unit, unit_source, against, privacy.site_level)
 

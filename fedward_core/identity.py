@@ -15,6 +15,7 @@ from fedward_core.errors import IntegrityError
 from fedward_core.files import write_atomically
 
 FORMAT = 1
+_STATEMENT = b"\x19fedward statement\n"  # No transaction starts like this.
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,16 @@ class Identity:
     @cached_property
     def address(self) -> str:
         """The ledger address, in lower case."""
-        point = coincurve.PrivateKey(self.signing_key).public_key.format(compressed=False)
-        return "0x" + keccak(point[1:])[-20:].hex()
+        return _address_of(coincurve.PrivateKey(self.signing_key).public_key)
 
     @cached_property
     def public_key(self) -> str:
         """The public half of the sealing key, in hex."""
         return bytes(PrivateKey(self.sealing_key).public_key).hex()
+
+    def sign(self, statement: bytes) -> bytes:
+        """A signature that `signer_of` traces to this identity's address."""
+        return coincurve.PrivateKey(self.signing_key).sign_recoverable(_STATEMENT + statement)
 
     def seal(self, content: bytes, *, to: str) -> bytes:
         """Encrypt so that only the holder of the public key `to` can read it, and knows who wrote it."""
@@ -62,3 +66,15 @@ class Identity:
 
     def _box(self, peer: str) -> Box:
         return Box(PrivateKey(self.sealing_key), PublicKey(bytes.fromhex(peer)))
+
+
+def signer_of(statement: bytes, signature: bytes) -> str | None:
+    """The address whose key made `signature` for `statement`. Any other signature gives another address or None."""
+    try:
+        return _address_of(coincurve.PublicKey.from_signature_and_message(signature, _STATEMENT + statement))
+    except ValueError:
+        return None
+
+
+def _address_of(key: coincurve.PublicKey) -> str:
+    return "0x" + keccak(key.format(compressed=False)[1:])[-20:].hex()

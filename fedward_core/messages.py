@@ -1,11 +1,13 @@
 """Everything that the coordinator and a site say to each other, and its form as a Flower message."""
 
-from typing import ClassVar, TypeVar
+from functools import lru_cache
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from fedward_core.errors import IntegrityError
+from fedward_core.pairing import MaskKey
 from fedward_core.schema import Schema
 from fedward_core.versions import RoundTerms
 
@@ -13,6 +15,8 @@ _RECORD, _KIND, _BODY, _BLOB = "fedward", "kind", "body", "blob"
 
 
 class Route(Schema):
+    """Which site and plan an instruction is for."""
+
     study: str
     plan: str
     """The plan's digest. The site compares it with the one that it approved."""
@@ -35,6 +39,8 @@ class SealedKeys(Schema):
 
 
 class Join(Instruction):
+    """Register on the ledger, and load the site's images."""
+
     MESSAGE_TYPE = "query.join"
     deployment: str
     """Where the contracts are, as JSON."""
@@ -44,16 +50,20 @@ class ShareKeys(Instruction):
     """Seal the group's keys to every member, first making the current one if need be."""
 
     MESSAGE_TYPE = "query.share_keys"
+    key_epoch: int
     keys: SealedKeys | None
 
 
 class Train(Instruction):
-    """Verify and attest the attached version, and train from it if chosen."""
+    """Verify the attached version, which is the round's parent, and do the `task`."""
 
     MESSAGE_TYPE = "train.round"
     terms: RoundTerms
-    chosen: bool
+    task: Literal["attest", "prepare", "upload"]
+    """To only attest the parent; to train and keep the result; or to send an update, training first if need be."""
     keys: SealedKeys | None
+    mask_keys: dict[str, MaskKey] = Field(default_factory=dict)
+    """With the upload of a masked round, the key of each of its members."""
 
 
 class Close(Instruction):
@@ -77,7 +87,16 @@ class Agree(Instruction):
 
 
 class Evaluate(Instruction):
+    """Score the finished model on the test images. Unless the noise is shared, also release the histograms."""
+
     MESSAGE_TYPE = "evaluate.finished"
+
+
+class SumScores(Instruction):
+    """Release the test histograms as one part of a masked sum over the sites of `mask_keys`."""
+
+    MESSAGE_TYPE = "evaluate.sum"
+    mask_keys: dict[str, MaskKey]
 
 
 class Reply(Schema):
@@ -91,6 +110,11 @@ class Reply(Schema):
     keys: dict[str, SealedKeys] | None = None
     histograms: dict[str, list[float]] | None = None
     """Noised test metrics, by what was scored."""
+    masked_histograms: dict[str, list[Annotated[int, Field(ge=0, lt=2**64)]]] | None = None
+    """The same, as a part of a masked sum."""
+    mask_key: MaskKey | None = None
+    loading: bool = False
+    """The site has joined, and is still extracting features. How far it has come stays at the site."""
 
 
 INSTRUCTIONS = {kind.__name__: kind for kind in Instruction.__subclasses__()}
@@ -109,7 +133,7 @@ def instruction_in(message: Message, kind: type[AnyInstruction]) -> AnyInstructi
     """The message's instruction, which must be a `kind`."""
     try:
         record = message.content.config_records[_RECORD]
-        instruction = INSTRUCTIONS[str(record[_KIND])].model_validate_json(str(record[_BODY]))
+        instruction = _parsed(str(record[_KIND]), str(record[_BODY]))
     except (KeyError, ValidationError):
         instruction = None
     if not isinstance(instruction, kind) or message.metadata.message_type != instruction.MESSAGE_TYPE:
@@ -133,6 +157,12 @@ def blob_in(message: Message) -> bytes | None:
 def as_arrays(blob: bytes) -> ArrayRecord:
     """Flower sends an Array in chunks, so no message cap limits a model's size."""
     return ArrayRecord({_BLOB: Array(dtype="uint8", shape=(len(blob),), stype=_RECORD, data=blob)})
+
+
+@lru_cache(maxsize=16)
+def _parsed(kind: str, body: str) -> Instruction:
+    """Each of a site's hooks reads the same instruction."""
+    return INSTRUCTIONS[kind].model_validate_json(body)
 
 
 def _content(body: Schema, blob: bytes | None) -> RecordDict:

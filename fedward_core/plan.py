@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -18,6 +18,7 @@ from fedward_core.schema import Schema
 from fedward_core.settings import MAX_ENSEMBLE_HOSPITALS, MAX_SITES, Hex32, ModelSettings, StudySettings
 from fedward_core.tasks import TASKS, Task
 from fedward_core.unit import Unit, narrowest
+from fedward_core.variants import NOISE_PLACEMENTS
 
 JOINT_GROUP = "all"
 
@@ -62,7 +63,8 @@ class Plan(Schema):
     So a setting that a later release adds does not change the id of a study that is under way or done.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """Format 2 has masks and tags. A plan of format 1 keeps running as its members approved it."""
     salt: Hex32
     """Random, so that no two studies share an id and no reader of the ledger can guess the plan."""
     settings: StudySettings
@@ -90,15 +92,24 @@ class Plan(Schema):
         party = Party(address=coordinator.address, public_key=coordinator.public_key)
         values = {
             "salt": secrets.token_hex(32),
-            "format": 1,
-            "settings": settings.model_dump(),
+            "format": 2,
             "coordinator": party,
             "founders": [member.model_dump() for member in founders],
             "added": [],
             "rehearsal": rehearsal,
             "contract": 2,
         }
-        return cls.parse(values | ({"dealer": dealer} if dealer else {}), source="The plan")
+        values |= {"dealer": dealer} if dealer else {}
+        chosen, privacy = settings.model_dump(), settings.privacy
+
+        def issued(noise: str, colluders: int | None) -> Any:
+            spelled_out = chosen | {"privacy": chosen["privacy"] | {"noise": noise, "colluders": colluders}}
+            return cls.parse(values | {"settings": spelled_out}, source="The plan")
+
+        draft = issued("sites", privacy.colluders)
+        valid = (name for name, placement in NOISE_PLACEMENTS.items() if placement(draft).objection() is None)
+        noise = privacy.noise if privacy.noise != "auto" else next(valid) if privacy.enabled else "sites"
+        return issued(noise, draft.colluders if draft.is_masked else privacy.colluders)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -182,6 +193,10 @@ class Plan(Schema):
     def trainers_of(self, group: str) -> tuple[Member, ...]:
         return tuple(member for member in self.sites_of(group) if member.trains)
 
+    def founding_trainers(self, group: str) -> tuple[Member, ...]:
+        """Noise and step sizes follow from these, so amendments do not change them."""
+        return tuple(member for member in self.founders if member.trains and self.group_of(member) == group)
+
     def model_of(self, group: str) -> ModelSettings:
         choices = self.settings.ensemble.models if self.settings.kind == "ensemble" else ()
         return choices[self.groups.index(group) % len(choices)] if choices else self.settings.model
@@ -192,8 +207,33 @@ class Plan(Schema):
         training = self.settings.training
         if self.settings.kind == "ensemble":
             return 1
-        founding = len({member.hospital for member in self.founders if member.trains})
-        return training.min_hospitals or min(3, founding, training.sites_per_round or founding)
+        most = min(self._founding_hospitals, training.sites_per_round or self._founding_hospitals)
+        can_hide = self.is_masked and self.colluders + 2 <= most
+        return training.min_hospitals or (self.colluders + 2 if can_hide else min(3, most))
+
+    @property
+    def has_tags(self) -> bool:
+        """Whether sites can check that an encrypted sum holds just the listed updates."""
+        return self.format >= 2 and self.settings.encryption.enabled
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether updates carry masks, so that the group key opens only whole sums."""
+        return self.has_tags and self.settings.kind == "joint"
+
+    @property
+    def colluders(self) -> int:
+        """t: how many hospitals may collude with the coordinator. Amendments never change it."""
+        return self.settings.privacy.colluders or max(1, (self._founding_hospitals - 1) // 2)
+
+    @property
+    def hides_updates(self) -> bool:
+        """Whether every sum has two hospitals besides the colluders, so that neither's update can be worked out."""
+        return self.is_masked and self.min_hospitals >= self.colluders + 2
+
+    @cached_property
+    def _founding_hospitals(self) -> int:
+        return len({member.hospital for member in self.founders if member.trains})
 
     @cached_property
     def _by_name(self) -> dict[str, Member]:
@@ -244,6 +284,12 @@ class Plan(Schema):
                 )
             if self.min_hospitals > (most := min(asked, len({site.hospital for site in trainers}))):
                 raise ValueError(f"training.min_hospitals is {self.min_hospitals}; at most {most} can train.")
+        if settings.privacy.noise not in NOISE_PLACEMENTS:
+            raise ValueError(f"An issued plan must say who adds the noise: one of {list(NOISE_PLACEMENTS)}.")
+        if settings.privacy.enabled and (
+            objection := NOISE_PLACEMENTS[settings.privacy.noise](self).objection()
+        ):
+            raise ValueError(objection)
         return self
 
 

@@ -8,7 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, core_schema
 
 from fedward_core.errors import PlanError
 
@@ -49,6 +49,16 @@ class Schema(BaseModel):
             if isinstance(value, bool) and known and bool not in _types_in(known.annotation):
                 raise ValueError(f"{key} is not a switch, so it cannot be {str(value).lower()}.")
         return values
+
+
+class OneOf:
+    """Annotates a text that must be one of `names`, where those are known only at run time."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+    def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
+        return core_schema.literal_schema(list(self.names))
 
 
 def load_yaml(path: Path) -> dict[str, Any]:

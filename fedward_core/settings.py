@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
-from fedward_core.schema import Schema
+from fedward_core.schema import OneOf, Schema
 from fedward_core.tasks import TASKS
+from fedward_core.variants import NOISE_PLACEMENTS, TRAINING_ROUNDS
 
 MAX_SITES = 1000
 MAX_ENSEMBLE_HOSPITALS = 10
@@ -172,7 +173,7 @@ class ModelSettings(Schema):
 
 
 class TrainingSettings(Schema):
-    exchange: Literal["weights", "gradients"] = "weights"
+    exchange: Annotated[str, OneOf(*TRAINING_ROUNDS)] = "weights"
     """`weights` is FedAvg over local steps. `gradients` takes one step a round on the sites' summed gradient."""
     optimiser: Literal["sgd", "adam"] = "sgd"
     """With `exchange: gradients` it is always SGD."""
@@ -191,7 +192,7 @@ class TrainingSettings(Schema):
     min_sites: Count = 1
     """The fewest updates from which a group's round is made."""
     min_hospitals: Count | None = None
-    """The fewest hospitals in a joint round. Empty means three, or as many as train in a round if fewer."""
+    """The fewest hospitals in a joint round. Empty means `privacy.colluders` + 2 if that many train, else up to 3."""
     deadline: Positive = 3600
     """Seconds that the coordinator waits for the sites in each exchange."""
 
@@ -214,8 +215,10 @@ class PrivacySettings(Schema):
     """The most that the whole study costs any patient."""
     delta: Delta = 1e-5
     """The δ of (ε, δ)."""
-    noise: Literal["sites", "coordinator"] = "sites"
-    """Who adds the training noise."""
+    noise: Annotated[str, OneOf("auto", *NOISE_PLACEMENTS)] = "auto"
+    """Who adds the noise. `auto` is `shared` wherever that is valid, and `sites` elsewhere."""
+    colluders: Annotated[int, Field(ge=1, le=MAX_SITES)] | None = None
+    """How many hospitals of a joint study may collude with the coordinator. Empty means any minority, at least one."""
     clip: Positive = 1.0
     """The largest L2 norm of one patient's gradient."""
     site_level: SiteLevelPrivacy | None = None
@@ -309,8 +312,9 @@ class StudySettings(Schema):
     report: ReportSettings = ReportSettings()
 
     @property
-    def coordinator_adds_noise(self) -> bool:
-        return self.privacy.enabled and self.privacy.noise == "coordinator"
+    def round_kind(self) -> Any:
+        """The `TrainingRound` class that `training.exchange` names."""
+        return TRAINING_ROUNDS[self.training.exchange]
 
     def for_input(self, input: str) -> Self:
         """These settings, with every model reading the kind of case that the data turned out to have."""
@@ -328,23 +332,13 @@ class StudySettings(Schema):
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        gradients = self.training.exchange == "gradients"
-        if self.coordinator_adds_noise and not gradients:
-            raise ValueError(
-                "privacy.noise=coordinator noises one summed gradient a round. Set training.exchange=gradients."
-            )
-        if (self.coordinator_adds_noise or self.privacy.site_level) and not self.encryption.enabled:
+        placement = NOISE_PLACEMENTS.get(self.privacy.noise) if self.privacy.enabled else None
+        for variant in filter(None, (placement, self.round_kind)):
+            if objection := variant.objection_to(self):
+                raise ValueError(objection)
+        if self.privacy.site_level and not self.encryption.enabled:
             raise ValueError(
                 "The coordinator may add noise only to a sum that it cannot read. Set encryption.enabled=true."
-            )
-        if self.privacy.site_level and gradients:
-            raise ValueError("privacy.site_level clips whole updates. Set training.exchange=weights.")
-        if gradients and self.training.optimiser != "sgd":
-            raise ValueError("training.exchange=gradients steps by SGD. Set training.optimiser=sgd.")
-        linear = all((m.train, m.head) == ("head", "linear") for m in self.ensemble.models or [self.model])
-        if self.training.learning_rate is None and not (gradients and linear):
-            raise ValueError(
-                "Set training.learning_rate. It is derived only for a linear head with training.exchange=gradients."
             )
         if self.kind == "joint" and (self.ledger.hospital_rpc or self.ensemble.brought):
             raise ValueError("ledger.hospital_rpc and ensemble.brought are for ensembles. Remove them.")

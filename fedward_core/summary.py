@@ -133,11 +133,24 @@ class Summary(Schema):
         write_atomically(RunFolder(run).summary_file, self.model_dump_json(indent=2))
 
 
-class Released(Schema):
-    """`released.json`: the noised test histograms that each site sent, by site and by what was scored."""
+class ReleasedSum(Schema):
+    """Test histograms that were summed under masks, with shared noise."""
 
-    format: Literal[1] = 1
+    sites: tuple[str, ...]
+    deviation: float
+    """Of the noise in each cell."""
+    histograms: dict[str, list[float]]
+    """By what was scored."""
+
+
+class Released(Schema):
+    """`released.json`: the noised test histograms that the sites sent."""
+
+    format: Literal[1, 2] = 2
     histograms: dict[str, dict[str, list[float]]]
+    """By site and by what was scored. Empty if the sites shared their noise."""
+    total: ReleasedSum | None = None
+    """Where the sites shared their noise, this one sum is all that exists."""
 
     @classmethod
     def load(cls, run: Path) -> Self:
@@ -147,7 +160,19 @@ class Released(Schema):
     def save(self, run: Path) -> None:
         write_atomically(RunFolder(run).released_file, self.model_dump_json())
 
+    @property
+    def sites(self) -> tuple[str, ...]:
+        """Whose histograms it holds."""
+        return self.total.sites if self.total else tuple(self.histograms)
+
     def summed(self, scored: str, sites: list[str] | None = None) -> np.ndarray | None:
+        if self.total:
+            is_whole = sites is None or set(sites) >= set(self.total.sites)
+            return (
+                np.array(self.total.histograms[scored])
+                if is_whole and scored in self.total.histograms
+                else None
+            )
         parts = [
             by[scored] for site, by in self.histograms.items() if scored in by and site in (sites or [site])
         ]
@@ -157,6 +182,8 @@ class Released(Schema):
         """The figures of `sites` together, by default of all. None if none of them released `scored`."""
         if (summed := self.summed(scored, sites)) is None:
             return None
+        if self.total:
+            return score_released(plan.task, summed, self.total.deviation)
         # A site's rows share one release, whose noise grows with their number.
         rows = sum(
             len(by) for site, by in self.histograms.items() if scored in by and site in (sites or [site])

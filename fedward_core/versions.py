@@ -9,6 +9,22 @@ from pydantic import Field
 from fedward_core.errors import IntegrityError
 from fedward_core.schema import Schema
 
+MOST_REFUSED_SUMS = 2
+"""A study stops when its sites have refused this many sums."""
+
+_EPOCHS_PER_REFUSAL = 1 << 16
+
+
+def key_epoch(*, departures: int, refusals: int) -> int:
+    """A group takes a new key when a site leaves, and when it refuses a sum, which may have probed the old one."""
+    return departures + refusals * _EPOCHS_PER_REFUSAL
+
+
+def events_before(epoch: int) -> tuple[int, int]:
+    """The numbers of departures and of refusals that `key_epoch` was given."""
+    refusals, departures = divmod(epoch, _EPOCHS_PER_REFUSAL)
+    return departures, refusals
+
 
 class RoundTerms(Schema):
     """What all updates of a round must agree on in order to add up."""
@@ -19,18 +35,28 @@ class RoundTerms(Schema):
     parent: str
     """The digest of the version trained from; the study id in the first round."""
     key_epoch: int
-    """How many sites have left the group. Each departure brings a new group key."""
+    """Which of the group's keys the round uses. See `key_epoch`."""
     capacity: int
     """An upper bound on the sum of the updates' weights, which fixes the encoding's scale."""
+    members: tuple[str, ...] = Field(default=(), exclude_if=lambda members: not members)
+    """In a masked round, the sites whose updates make up the sum."""
+    pairing: str = Field(default="", exclude_if=lambda pairing: not pairing)
+    """In a masked round, a digest of the plan and the members' mask keys."""
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    def without_members(self) -> Self:
+        return self.model_copy(update={"members": (), "pairing": ""})
 
 
 class _Packed(Schema):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     terms: RoundTerms
     salt: bytes = Field(default_factory=lambda: os.urandom(32), repr=False)
     """Without it, the digest of an unencrypted model would confirm a guess at that model."""
-    length: int
-    """How many values `payload` holds."""
+    length: int = Field(ge=1)
+    """How many values `payload` holds, not counting its tag."""
     carry: bytes = Field(repr=False)
     """The state that the round began from, locked with the group key, so that one version stands alone."""
     payload: bytes = Field(repr=False)

@@ -1,17 +1,15 @@
 """The Flower app: ServerApp, ClientApp and the Hydra configuration."""
 
-import atexit
-import os
-import shutil
-import sys
-import tempfile
-from pathlib import Path
+from fedward_core.flower import ray_backend
 
-from fedward_core.flower import isolation
 
-# Flower's simulation process imports this package just before it starts Ray. So a plain `flwr run`,
-# which none of our launchers wraps, also stays on this machine.
-if "flwr.simulation.app" in sys.modules:
-    _scratch = tempfile.mkdtemp(prefix="fw")
-    atexit.register(shutil.rmtree, _scratch, ignore_errors=True)
-    os.environ.update(isolation.environment(Path(_scratch)))
+def _usable_gpus() -> list[int]:
+    from fedward_core.training.hardware import usable_gpus
+
+    return usable_gpus()
+
+
+# Flower's simulation process imports this package just before it starts Ray. That is the only chance to keep a
+# plain `flwr run`, which none of our launchers wraps, on this machine.
+if ray_backend.is_simulation_process():
+    ray_backend.correct_backend(_usable_gpus)

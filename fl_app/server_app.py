@@ -9,8 +9,9 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedward_core.events import EventLog
 from fedward_core.flower.launch import conducted_folder
-from fedward_core.plan import Plan
+from fedward_core.folders import SimulationFolder
 from fedward_core.progress import Progress
+from fedward_core.text import printable
 from strategies.conduct import conduct
 
 app = ServerApp()
@@ -31,14 +32,14 @@ def simulate(grid: Grid, overrides: list[str]) -> None:
     from sim import outcome, services, world
 
     run = world.create(settings_from(overrides))
-    log = EventLog(run, Progress(Plan.load(run / "plan.json")))
-    for event in log.read():
-        log.listener(event)
+    files = SimulationFolder(run)
+    for note in world.notes_of(run):
+        print(printable(note))
     try:
-        with services.running(run):
-            conduct(grid, run, log)
+        with services.running(run), Progress(files.plan()) as progress:
+            conduct(grid, run, EventLog(run, progress))
     finally:
-        if (run / "summary.json").exists():
+        if files.summary_file.exists():
             outcome.complete_summary(run)
             # The report belongs to the front door, which this layer may not import.
             command = [sys.executable, "-P", "-m", "fedward", "report", str(run)]

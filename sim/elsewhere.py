@@ -11,7 +11,7 @@ from clients.site import Site
 from fedward_core.folders import SimulationFolder
 from fedward_core.summary import ADAPTED, ALONE, FEDERATED
 from fedward_core.training.inputs import Inputs
-from sim.world import home_of
+from sim.homes import home_of
 
 # All sites together score about this many images, so that the time does not grow with the square of their number.
 _MOST_WITH_FROZEN_FEATURES = 20_000

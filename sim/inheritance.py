@@ -5,15 +5,17 @@ from pathlib import Path
 from clients.home import Home
 from clients.versions import open_version
 from fedward_core.errors import StudyError
-from fedward_core.plan import JOINT_GROUP, Plan
+from fedward_core.folders import RunFolder
+from fedward_core.plan import JOINT_GROUP
+from sim.homes import home_of
 from sim.settings import Earlier
-from sim.world import home_of
 
 
 def inherit(earlier: Earlier, homes: list[Home]) -> dict[str, str]:
     """Returns the plan's `start_from`."""
     run = Path(earlier.run)
-    plan, start_from = Plan.load(run / "plan.json"), {}
+    plan = RunFolder(run).plan()
+    start_from = {}
     for group in plan.groups:
         heirs = [home for home in homes if group in (JOINT_GROUP, home.settings.hospital)]
         if not heirs:

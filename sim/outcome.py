@@ -9,20 +9,21 @@ from contracts.signed_summary import save_signed
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import FedwardError
 from fedward_core.files import whole_lines
+from fedward_core.folders import SimulationFolder, StudyFolder
 from fedward_core.identity import Identity
-from fedward_core.plan import Plan
 from fedward_core.scores.exact import Answered
+from fedward_core.state import StudyState
 from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Figures, Privacy, Summary
-from sim.world import COORDINATOR_KEYS, home_of
+from sim.homes import homes_of
 
 
 def complete_summary(run: Path) -> Summary:
     """Replace the noised test metrics by exact ones, and an error's code by its cause."""
-    summary, plan = Summary.load(run), Plan.load(run / "plan.json")
-    homes = [home_of(run, plan, member.name) for member in plan.members]
+    summary, plan = Summary.load(run), SimulationFolder(run).plan()
+    homes = list(homes_of(run, plan).values())
     folders = [home.study_folder(plan.study_id) for home in homes]
     logs = [[json.loads(line) for line in whole_lines(home.folder / "log.jsonl")] for home in homes]
-    catalogue = Catalogue.load(folders[0] / "catalogue.json")
+    catalogue = Catalogue.load(StudyFolder(folders[0]).catalogue_file)
     changes: dict[str, object] = {
         "generated_data": catalogue.generated,
         "privacy": summary.privacy.model_copy(update={"unit_source": catalogue.unit_source or None}),
@@ -56,14 +57,14 @@ def complete_summary(run: Path) -> Summary:
             [str(error), *(f"{site}: {cause}" for cause, site in list(causes.items())[:5])]
         )
     summary = summary.model_copy(update=changes)
-    save_signed(summary, run, Identity.load(run / COORDINATOR_KEYS))
+    save_signed(summary, run, Identity.load(SimulationFolder(run).coordinator_identity))
     return Summary.load(run)
 
 
 def record_interruption(run: Path, cause: str) -> None:
     """Write the summary that a coordinator stopped from outside could not."""
-    plan = Plan.load(run / "plan.json")
-    budgets = (home_of(run, plan, member.name).budget.spent() for member in plan.members)
+    plan = SimulationFolder(run).plan()
+    budgets = (home.budget.spent() for home in homes_of(run, plan).values())
     spent = max(budget.get(plan.study_id, (0.0, 0.0))[0] for budget in budgets)
     try:
         history = History.load(run)
@@ -74,4 +75,6 @@ def record_interruption(run: Path, cause: str) -> None:
     summary = Summary(
         status="failed", error=cause, study=plan.study_id, rounds_completed=rounds, privacy=privacy
     )
-    save_signed(summary, run, Identity.load(run / COORDINATOR_KEYS))
+    save_signed(summary, run, Identity.load(SimulationFolder(run).coordinator_identity))
+    if not StudyState.load(run).has_ended:
+        StudyState(status="failed", reason=cause, round=rounds or None).save(run)

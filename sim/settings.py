@@ -1,9 +1,13 @@
 """A simulation's settings: a study's, plus where the data is and how it is dealt out."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from fedward_core.schema import Schema
 from fedward_core.settings import DataSettings, PartitionSettings, StudySettings
+
+EngineChoice = Literal["auto", "process", "flower"]
 
 
 class Earlier(Schema):
@@ -21,6 +25,8 @@ class SimulationSettings(StudySettings):
     weights_file: tuple[str, ...] = ()
     """The safetensors files, by absolute path, that `model.weights_sha256` refers to."""
     continue_from: Earlier | None = None
+    engine: EngineChoice = "auto"
+    """Whether sites run as threads of one process, or on Flower's engine. `auto` takes the faster."""
 
     @property
     def chosen_task(self) -> str | None:

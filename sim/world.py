@@ -1,5 +1,6 @@
 """Making the world of a simulated study: its plan, the sites' homes and the coordinator's keys."""
 
+import json
 import secrets
 import shutil
 import time
@@ -12,18 +13,12 @@ from clients.home import Home, SiteSettings
 from clients.policy import Policy
 from fedward_core.data.sources import read_catalogue
 from fedward_core.errors import StudyError
-from fedward_core.events import EventLog
+from fedward_core.files import write_atomically
+from fedward_core.folders import SimulationFolder
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from sim.partition import Share, partition
 from sim.settings import SimulationSettings
-
-COORDINATOR_KEYS = "coordinator-identity.json"
-
-
-def home_of(run: Path, plan: Plan, site: str) -> Home:
-    """Homes are numbered, as a site's name is the user's text and may hold anything."""
-    return Home((run / "sites" / str(plan.members.index(plan.member(site)) + 1)).resolve())
 
 
 def claim_folder(settings: SimulationSettings) -> Path:
@@ -38,21 +33,19 @@ def claim_folder(settings: SimulationSettings) -> Path:
 
 def create(settings: SimulationSettings) -> Path:
     """Make the run's folder, or refuse the study and leave nothing behind."""
-    from fedward_core.feasibility import (
-        check_plan,
-    )  # Brings PyTorch, which a refused data set need not wait for.
+    # These bring PyTorch, which a wrong folder need not wait for.
+    from fedward_core.feasibility import check_plan
     from sim.inheritance import inherit
 
     with _new_folder(claim_folder(settings)) as run:
+        files = SimulationFolder(run)
         catalogue = read_catalogue(
-            settings.data, classes=settings.classes, scratch=run / "sites", seed=settings.seed
+            settings.data, classes=settings.classes, scratch=files.sites, seed=settings.seed
         )
         dealt = partition(catalogue, settings.partition, settings.seed)
-        homes = [
-            _make_home(run / "sites" / str(place + 1), share) for place, share in enumerate(dealt.shares)
-        ]
+        homes = [_make_home(files.home(place), share) for place, share in enumerate(dealt.shares)]
         coordinator = Identity.generate()
-        coordinator.save(run / COORDINATOR_KEYS)
+        coordinator.save(files.coordinator_identity)
         for home in homes:
             for file in settings.weights_file:
                 home.add_weights(Path(file))
@@ -75,19 +68,22 @@ def create(settings: SimulationSettings) -> Path:
                 home.settings.model_copy(update={"policy": Policy.allowing(plan, plan.member(share.site))})
             )
             approval.approve(home, plan, share.catalogue)
-        plan.save(run / "plan.json")
-        for note in dict.fromkeys((*catalogue.notes, *dealt.notes)):
-            EventLog(run).note(note)
+        write_atomically(files.notes_file, json.dumps(list(dict.fromkeys((*catalogue.notes, *dealt.notes)))))
+        plan.save(files.plan_file)
     return run
+
+
+def notes_of(run: Path) -> list[str]:
+    """What was noticed about the data when the run was made."""
+    path = SimulationFolder(run).notes_file
+    return json.loads(path.read_bytes()) if path.exists() else []
 
 
 @contextmanager
 def _new_folder(run: Path) -> Iterator[Path]:
     existed = run.exists()
-    try:
-        (run / "sites").mkdir(
-            parents=True, mode=0o700
-        )  # Of two runs given one folder, only one gets past this.
+    try:  # Of two runs given one folder, only one gets past this.
+        SimulationFolder(run).sites.mkdir(parents=True, mode=0o700)
     except OSError as error:
         raise StudyError(f"{run} cannot be used ({error.strerror}). Choose another out.") from None
     try:

@@ -1,82 +1,125 @@
-"""One exchange with the sites: send, then take replies as they arrive, up to a deadline."""
+"""One step with the sites: send, then take replies as they arrive, up to a deadline."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from flwr.app import Message
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedward_core import messages
 from fedward_core.events import Event, Phase
+from fedward_core.flower.replies import OFFLINE, SILENT, cause_of_error
 from fedward_core.messages import Instruction, Reply
 from strategies.study import Study
 
-SILENT, OFFLINE = "no answer before the deadline", "offline"
-_FLOWER_CAUSES = {ErrorCode.MESSAGE_UNAVAILABLE: SILENT, ErrorCode.NODE_UNAVAILABLE: OFFLINE}
 _POLL_SECONDS = 0.02
 
 
 @dataclass
 class Exchange:
-    """Iterate over `run` for the good replies. Afterwards `failures` says who gave none, and why."""
+    """Iterate over `run` for the good replies. Afterwards `failures` says who gave none, and why.
+
+    A step may take several runs. `finish` then logs it once, with the time and bytes of all of them.
+    """
 
     study: Study
     grid: Grid
     phase: Phase
     round: int | None = None
     failures: dict[str, str] = field(default_factory=dict)
+    _logged: dict[str, str] = field(default_factory=dict)
+    _started: float = field(default_factory=time.monotonic)
+    _sent: int = 0
+    _received: int = 0
+    _epsilon: float | None = None
 
-    def run(self, outgoing: Iterable[Message]) -> Iterator[Message]:
-        started, online = time.monotonic(), set(self.grid.get_node_ids())
-        waiting: dict[str, str] = {}
-        sent = received = 0
-        epsilons = []
-        for message in outgoing:
-            site = messages.instruction_in(message, Instruction).route.site
-            self.failures[site] = OFFLINE
-            if message.metadata.dst_node_id in online:
-                sent += len(messages.blob_in(message) or b"")
-                waiting |= dict.fromkeys(self.grid.push_messages([message]), site)
-                self.failures[site] = SILENT
-        overdue = False
-        while waiting and not overdue:
-            time.sleep(min(0.5, _POLL_SECONDS + (time.monotonic() - started) / 20))  # Each poll costs CPU.
-            # One last look after the deadline, so that our own slowness does not lose a reply that came in time.
-            overdue = time.monotonic() - started >= self.study.plan.settings.training.deadline
-            for message in self.grid.pull_messages(list(waiting)):
-                site, reply = waiting.pop(message.metadata.reply_to_message_id), messages.reply_in(message)
-                if reply is None or reply.refusal or reply.site != site:
-                    self.failures[site] = _cause(message, reply)
-                    continue
-                del self.failures[site]
-                received += len(messages.blob_in(message) or b"")
-                epsilons += [] if reply.epsilon is None else [reply.epsilon]
-                yield message
-        for site, cause in self.failures.items():
-            self.study.log.note(f"{site}: {cause} ({self.phase}).")
-        self.study.log.add(
-            Event(
-                kind="phase",
-                phase=self.phase,
-                round=self.round,
-                seconds=time.monotonic() - started,
-                sent=sent,
-                received=received,
-                epsilon=max(epsilons, default=None),
-            )
+    def run(self, outgoing: Iterable[Message], *, optional: Collection[str] = ()) -> Iterator[Message]:
+        """It does not wait for the `optional` sites. A late reply only shows that its site is back."""
+        unanswered, started = self.study.attendance.unanswered, time.monotonic()
+        awaited = self._send(outgoing, optional)
+        while awaited:
+            self.study.obey_operator()
+            # Pull once more after a deadline, so that our own slowness does not lose a reply that came in time.
+            polled = time.monotonic()
+            arrived = list(self.grid.pull_messages(list(unanswered)))
+            for message in arrived:
+                message_id = message.metadata.reply_to_message_id
+                if self._take(unanswered.pop(message_id)[0], message, awaited=message_id in awaited):
+                    yield message
+            for message_id, (site, deadline) in list(unanswered.items()):
+                if polled >= deadline:
+                    del unanswered[message_id]
+                    self._fail(site, SILENT, awaited=message_id in awaited)
+            awaited &= unanswered.keys()
+            if awaited and not arrived:  # Each poll costs CPU, so a long wait polls less often.
+                pause = min(0.5, _POLL_SECONDS + (polled - started) / 20)
+                time.sleep(max(0, polled + pause - time.monotonic()))
+        self._log_failures()
+
+    def ask(self, outgoing: Iterable[Message], *, optional: Collection[str] = ()) -> list[Reply]:
+        return [reply for reply in map(messages.reply_in, self.run(outgoing, optional=optional)) if reply]
+
+    def finish(self) -> None:
+        event = Event(
+            kind="phase",
+            phase=self.phase,
+            round=self.round,
+            seconds=time.monotonic() - self._started,
+            sent=self._sent,
+            received=self._received,
+            epsilon=self._epsilon,
         )
-
-    def ask(self, outgoing: Iterable[Message]) -> list[Reply]:
-        return [reply for reply in map(messages.reply_in, self.run(outgoing)) if reply]
+        self.study.log.add(event)
 
     def explain(self) -> str:
-        causes = "; ".join(f"{site}: {cause}" for site, cause in self.failures.items())
+        causes = "; ".join(f"{site}: {cause}" for site, cause in sorted(self.failures.items()))
         return f" {causes}. Each site's log has the details." if causes else ""
+
+    def _send(self, outgoing: Iterable[Message], optional: Collection[str]) -> set[str]:
+        """Returns the ids of the messages to wait for."""
+        unanswered, online = self.study.attendance.unanswered, set(self.grid.get_node_ids())
+        busy, awaited = {site for site, _ in unanswered.values()}, set()
+        for message in outgoing:
+            site = messages.instruction_in(message, Instruction).route.site
+            if site in optional and site in busy:
+                continue
+            if message.metadata.dst_node_id not in online:
+                self._fail(site, OFFLINE, awaited=site not in optional)
+                continue
+            self._sent += len(messages.blob_in(message) or b"")
+            for message_id in self.grid.push_messages([message]):
+                unanswered[message_id] = site, time.monotonic() + message.metadata.ttl
+                if site not in optional:
+                    awaited.add(message_id)
+        return awaited
+
+    def _take(self, site: str, message: Message, *, awaited: bool) -> bool:
+        reply = messages.reply_in(message)
+        if reply is None or reply.refusal or reply.site != site:
+            self._fail(site, _cause(message, reply), awaited=awaited)
+            return False
+        self.study.attendance.heard(reply)
+        if awaited:
+            self.failures.pop(site, None)
+            self._received += len(messages.blob_in(message) or b"")
+            if reply.epsilon is not None:
+                self._epsilon = max(self._epsilon or 0, reply.epsilon)
+        return awaited
+
+    def _fail(self, site: str, cause: str, *, awaited: bool) -> None:
+        self.study.attendance.missed(site, was_silent=cause in (SILENT, OFFLINE))
+        if awaited:
+            self.failures[site] = cause
+
+    def _log_failures(self) -> None:
+        for site, cause in sorted(self.failures.items() - self._logged.items()):
+            step = self.phase if self.round is None else f"round {self.round}"
+            self.study.log.add(Event(kind="absent", site=site, text=f"{site}: {cause} ({step})."))
+        self._logged |= self.failures
 
 
 def _cause(message: Message, reply: Reply | None) -> str:
     if message.has_error():
-        return _FLOWER_CAUSES.get(message.error.code, f"Flower reported {message.error.reason!r:.300}")
-    return reply.refusal if reply and reply.refusal else "a malformed reply"
+        return cause_of_error(message.error)
+    return reply.refusal[:40] if reply and reply.refusal else "a malformed reply"

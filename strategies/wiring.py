@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from fedward_core.files import write_atomically
+from fedward_core.folders import RunFolder
 from fedward_core.schema import Schema
 
 
@@ -19,9 +20,13 @@ class Wiring(Schema):
     simulated_homes: dict[str, str] = Field(default_factory=dict)
     """In a simulation, each site's home, which any virtual node can open."""
 
+    @property
+    def is_simulation(self) -> bool:
+        return bool(self.simulated_homes)
+
     def save(self, folder: Path) -> None:
-        write_atomically(folder / "wiring.json", self.model_dump_json(indent=2))
+        write_atomically(RunFolder(folder).wiring_file, self.model_dump_json(indent=2))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls.model_validate_json((folder / "wiring.json").read_bytes())
+        return cls.model_validate_json(RunFolder(folder).wiring_file.read_bytes())

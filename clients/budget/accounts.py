@@ -152,10 +152,14 @@ def _allowances_of(plan: Plan, member: Member) -> tuple[Allowance, ...]:
     for split, mechanism, times in releases:
         paid = mechanism or NO_NOISE
         allowance = Allowance(split, paid.noise_multiplier, paid.sample_rate, paid.steps * times)
-        if split == "train" and settings.coordinator_adds_noise:
-            allowance = replace(allowance, against="everyone but the coordinator")
-        else:
-            allowance = replace(allowance, noise_if_all_collude=paid.noise_multiplier)
+        placement = schedule.placement
+        # A site adds the whole noise to what it releases from the other splits, unless sites share their noise.
+        is_placed = split == "train" or placement.shares_noise
+        left = placement.if_all_collude(paid) if is_placed else paid
+        if left != paid:
+            allowance = replace(allowance, against=placement.against)
+        if left is not None:
+            allowance = replace(allowance, noise_if_all_collude=left.noise_multiplier)
         earlier = allowances[allowance.key].steps if allowance.key in allowances else 0
         allowances[allowance.key] = replace(allowance, steps=earlier + allowance.steps)
     return tuple(allowances.values())

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 from clients.home import Home
 from deployment.coordinator.home import CoordinatorHome
+from fedward_core import state
 from fedward_core.errors import PlanError, StudyError
 from fedward_core.events import EventLog
 from fedward_core.files import write_atomically
@@ -66,6 +66,7 @@ def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
         added = [_for_rehearsal(member, plan.settings.ledger.min_size) for member in added]
     amended = plan.amended(added)
     amended.save(run / "plan.json")
+    state.resume(run)
     EventLog(run).note(f"The plan was amended to add {', '.join(sites)}.")
     return amended
 
@@ -73,6 +74,7 @@ def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
 def go_ahead(run: Path) -> None:
     """Have the study conducted with whoever is there, even if it failed or lacks some approvals."""
     write_atomically(run / _GO_AHEAD, Plan.load(run / "plan.json").digest)
+    state.resume(run)
     EventLog(run).note("The operator told the study to proceed.")
 
 
@@ -80,12 +82,10 @@ def may_go_ahead(run: Path, plan: Plan) -> bool:
     return (run / _GO_AHEAD).exists() and (run / _GO_AHEAD).read_text() == plan.digest
 
 
-def ending_of(run: Path) -> Literal["completed", "failed"] | None:
-    """None while there is more to do. Any event after an ending opens the study again."""
-    for event in EventLog(run).read(-1):
-        if event.kind in ("completed", "failed"):
-            return event.kind
-    return None
+def ending_of(run: Path) -> state.Status | None:
+    """None while there is more to do."""
+    found = state.StudyState.load(run)
+    return found.status if found.has_ended else None
 
 
 def _for_rehearsal(member: Member, min_size: int) -> Member:

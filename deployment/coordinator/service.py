@@ -21,7 +21,6 @@ from deployment.link.console import server
 from deployment.link.greetings import CHAIN, DEALER, Notice, dealer_tunnel
 from fedward_core import loopback
 from fedward_core.errors import FedwardError, StudyError
-from fedward_core.events import Event, EventLog
 from fedward_core.flower.launch import SuperLink, superlink
 from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
@@ -124,17 +123,11 @@ class Coordinator:
         nodes = {site: loop.call(fleet.node_of(site)) for site in plan.public_keys}
         rpc = plan.settings.ledger.rpc or self._chain
         Wiring(rpc=rpc, identity=str(self._home.identity_file), nodes=nodes).save(run)
-        progress = Progress(plan)
-
-        def follow(event: Event) -> None:
-            progress(event)
-            if event.kind == "note" and Plan.load(run / "plan.json").digest != plan.digest:
-                raise StudyError(f'"{run.name}" was amended, and pauses until its members approve.')
-
         self._say("conducting", f'Conducting "{run.name}".', study=plan.study_id)
         self._conducting, fleet.conducting = run, True
         try:
-            last = link.run(run, follow, seen=len(EventLog(run).read()))
+            with Progress(plan) as progress:
+                last = link.run(run, progress)
             if RunFolder(run).summary_file.exists():
                 self._write_report(run)
         finally:

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from fedward_core import logs
 from fedward_core.errors import FedwardError, StudyError
-from fedward_core.flower.isolation import SWITCHES
+from fedward_core.flower.isolation import switches
 
 _ROTATION_SECONDS = 30.0
 
@@ -34,10 +34,8 @@ def running_in(home: Path) -> Iterator[None]:
         lock = _lock(home).acquire(timeout=1)
     except Timeout:
         raise StudyError(f"{home} is started already. Stop that process first.") from None
-    # Flower would log every poll, and send its calls on loopback to the environment's proxy.
-    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    os.environ.update(SWITCHES, no_proxy=",".join(filter(None, [unproxied, "http://127.0.0.1"])))
-    os.environ.setdefault("FLWR_LOG_LEVEL", "WARNING")
+    os.environ.update(switches())
+    os.environ.setdefault("FLWR_LOG_LEVEL", "WARNING")  # Flower would log every poll.
     os.umask(0o077)
     with lock:
         yield

@@ -11,6 +11,7 @@ from clients.home import Home
 from clients.policy import hosts_contacted
 from deployment.link.cards import fingerprint_of
 from deployment.site.setup import consortium_of
+from fedward_core.dp.placement import placement_of
 from fedward_core.guarantee import Guarantee
 from fedward_core.plan import Member, Plan
 
@@ -84,7 +85,7 @@ class Wording:
                 cautions.append(
                     "Encryption is off. The coordinator can read this site's updates and the model."
                 )
-            if settings.coordinator_adds_noise:
+            if placement_of(self._plan).trusts_coordinator:
                 cautions.append(
                     "The guarantee rests on the coordinator, since this site's updates carry no noise."
                 )
@@ -231,7 +232,9 @@ class Wording:
                 readers = f"{holders}, as a sum. The coordinator adds them up and holds no key."
             else:
                 readers = f"THE COORDINATOR, as they are not encrypted. {holders} get their sum."
-            where = "by the coordinator, once summed" if settings.coordinator_adds_noise else "here"
+            where = (
+                "by the coordinator, once summed" if placement_of(self._plan).trusts_coordinator else "here"
+            )
             how = f"noised {where}" if settings.privacy.enabled else "EXACT"
             rows.append(
                 (

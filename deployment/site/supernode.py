@@ -9,7 +9,7 @@ from subprocess import Popen
 from flwr.app import Context, Message
 
 from clients.home import Home
-from clients.site import COORDINATOR_KEY, HOME_KEY
+from clients.open_sites import COORDINATOR_KEY, HOME_KEY
 from deployment.link.lifetime import repeating
 from deployment.site.uplink import Uplink
 from fedward_core import loopback

@@ -2,8 +2,13 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, command, family
+from fedward_core.errors import PlanError
+
+if TYPE_CHECKING:
+    from fedward.run import Run
 
 _OVERRIDES = {
     "nargs": "*",
@@ -17,6 +22,12 @@ def add_commands(commands: Commands) -> None:
     parser = command(commands, "simulate", simulate)
     parser.add_argument("overrides", **_OVERRIDES)  # type: ignore[arg-type]
     parser.add_argument("--dry-run", action="store_true", help="only estimate time, traffic, disk and ε")
+    parser.add_argument(
+        "--resume",
+        metavar="RUN",
+        type=Path,
+        help="finish a simulation that was killed or failed, at no further ε",
+    )
 
     parser = command(
         family(commands, "data", "Work with a site's images, on this machine."), "check", check_data
@@ -34,16 +45,20 @@ def add_commands(commands: Commands) -> None:
 
 
 def simulate(arguments: Namespace) -> None:
-    """Run a whole study on this machine, through Flower.
+    """Run a whole study on this machine.
 
     Values with commas, such as seed=0,1,2, run a sweep into numbered folders under `out`.
     """
-    from fedward.simulation import run_simulation
-    from fedward.tables import print_results
+    from fedward.simulation import resume, run_simulation
     from fl_app.config import sweep_from
     from sim.world import claim_folder
 
     sweep = sweep_from(arguments.overrides)
+    if arguments.resume:
+        if arguments.dry_run or any(not word.startswith("engine=") for word in arguments.overrides):
+            raise PlanError("--resume goes on with the run's own plan. Give no setting but `engine`.")
+        _print_ending(resume(arguments.resume, engine=sweep[0].engine))
+        return
     if arguments.dry_run:
         from fedward.estimate import print_estimate
 
@@ -53,9 +68,15 @@ def simulate(arguments: Namespace) -> None:
     for settings in sweep:
         claim_folder(settings)
     for settings in sweep:
-        run = run_simulation(settings)
-        print_results(run.view)
-        print(f"Report: {run.folder / 'report.html'}")
+        _print_ending(run_simulation(settings))
+
+
+def _print_ending(run: "Run") -> None:
+    from fedward.tables import print_results
+    from fedward_core.folders import RunFolder
+
+    print_results(run.view)
+    print(f"Report: {RunFolder(run.folder).report_file}")
 
 
 def check_data(arguments: Namespace) -> int:

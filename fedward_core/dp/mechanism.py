@@ -5,6 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedward_core.dp import randomness
+from fedward_core.errors import RangeError
+
+NARROWEST_SHARE = 16.0
+"""In integer steps. What rounding takes off a Gaussian this wide is independent of it to within e^-1000."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,22 @@ class Mechanism:
         noised += total
         return noised.astype(np.float32)
 
-    def integer_noise(self, count: int, *, steps_per_unit: float) -> np.ndarray:
-        """Noise for a sum that its sites rounded to integers, in steps of 1 / `steps_per_unit`.
+    def integer_noise(self, count: int, *, steps_per_unit: float, share: float = 1.0) -> np.ndarray:
+        """Noise for a sum that its sites rounded to integers, with this `share` of the variance.
 
-        Integer plus rounded Gaussian is the rounding of integer plus Gaussian, so the continuous
-        mechanism's accounting holds exactly.
+        Integer plus rounded Gaussian is the rounding of integer plus Gaussian, so the continuous mechanism's
+        accounting holds. For a sum of shares it holds as long as each is many steps wide.
         """
-        deviation = self.noise_multiplier * self.integer_sensitivity(count, steps_per_unit=steps_per_unit)
+        deviation = self.integer_deviation(count, steps_per_unit=steps_per_unit) * share**0.5
+        if share < 1 and deviation < NARROWEST_SHARE:
+            raise RangeError(
+                "The encoding is too coarse to share this noise. Lower encryption.range, or set privacy.noise=sites."
+            )
         return np.rint(deviation * randomness.gaussian(count)).astype(np.int64)
+
+    def integer_deviation(self, count: int, *, steps_per_unit: float) -> float:
+        """The standard deviation of the whole noise, in steps of 1 / `steps_per_unit`."""
+        return self.noise_multiplier * self.integer_sensitivity(count, steps_per_unit=steps_per_unit)
 
     def integer_sensitivity(self, count: int, *, steps_per_unit: float) -> float:
         """Rounding two neighbouring sums can part them by one more step in each of `count` values."""

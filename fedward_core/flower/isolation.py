@@ -17,6 +17,12 @@ SWITCHES = {
 }
 
 
+def switches() -> dict[str, str]:
+    """`SWITCHES`, and an exception that keeps Flower's calls on loopback away from the environment's proxy."""
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return SWITCHES | {"no_proxy": ",".join(filter(None, [unproxied, "http://127.0.0.1"]))}
+
+
 def environment(scratch: Path) -> dict[str, str]:
     """This process's environment with the switches set, and a home of its own under `scratch`.
 
@@ -33,7 +39,7 @@ def environment(scratch: Path) -> dict[str, str]:
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
     }
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    return kept | dict(os.environ) | SWITCHES | {"HOME": str(home), "PATH": path}
+    return kept | dict(os.environ) | switches() | {"HOME": str(home), "PATH": path}
 
 
 def absolute(path: str) -> str:

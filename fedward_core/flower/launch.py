@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from fedward_core import loopback
 from fedward_core.errors import StudyError
-from fedward_core.events import Event, EventLog
+from fedward_core.events import Event, EventLog, Stop
 from fedward_core.flower import isolation
+from fedward_core.folders import RunFolder
 from fedward_core.processes import kept, program, wait_for_port
 
 CONDUCT_KEY = "conduct"
@@ -58,10 +60,11 @@ class SuperLink:
         listener: Callable[[Event], None],
         flags: Sequence[str] = (),
         *,
-        seen: int = 0,
         app: str = APP,
+        on_poll: Callable[[], None] = lambda: None,
     ) -> Event:
-        """`flwr run` the study in `folder`. Returns its last event; `seen` earlier ones are not passed on."""
+        """`flwr run` the study in `folder`. Passes on its new events, and returns the one with which it stopped."""
+        seen = len(EventLog(folder).read())
         wait_for_port(self.port, self.process, self.log)
         project = self.scratch / "fedward"
         project.mkdir(exist_ok=True)
@@ -79,15 +82,16 @@ class SuperLink:
                     for event in EventLog(folder).read(seen):
                         seen += 1
                         listener(event)
-                        if event.kind in ("completed", "failed"):
+                        if event.kind in get_args(Stop):
                             return event
                     if gone:
                         raise StudyError(
-                            f"Flower stopped before the study ended. See {folder / 'flower.log'}."
+                            f"Flower stopped before the study ended. See {RunFolder(folder).flower_log}."
                         )
+                    on_poll()
                     time.sleep(0.1)
         finally:
-            (folder / "flower.log").write_bytes(self.log.read_bytes())
+            RunFolder(folder).flower_log.write_bytes(self.log.read_bytes())
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from fedward_core.errors import IntegrityError, RangeError, StudyError
 from fedward_core.he import wire
 from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, MAX_UPLOADS, STEP, Width, magnitude, pack
+from fedward_core.he.residues import add_into
 from fedward_core.he.seal import expanded
 
 
@@ -32,8 +33,8 @@ class EncryptedSum:
             if index == 0:
                 self._refuse_repeat(block.mask)
             body, mask = self._totals[index]
-            _add_into(body[: len(block.body)], block.body)
-            _add_into(mask, block.mask)
+            add_into(body[: len(block.body)], block.body)
+            add_into(mask, block.mask)
         self._key_id = header.key_id
         self._uploads += 1
         self._headroom -= header.bound
@@ -46,7 +47,7 @@ class EncryptedSum:
         # The noise is secret, so its size stays out of the message.
         self._check_headroom(largest, "The noise")
         for span, (body, _) in zip(self._width.spans(self._length), self._totals, strict=True):
-            _add_into(body, (STEP * pack(values[span], self._width) % CIPHER_MODULUS).view(np.uint64))
+            add_into(body, (STEP * pack(values[span], self._width) % CIPHER_MODULUS).view(np.uint64))
         self._headroom -= largest
 
     def to_bytes(self) -> bytes:
@@ -83,10 +84,3 @@ class EncryptedSum:
         if fingerprint in self._fingerprints:
             raise IntegrityError("This upload is already in the sum. Add each upload once.")
         self._fingerprints.add(fingerprint)
-
-
-def _add_into(total: NDArray[np.uint64], addend: NDArray[np.uint64]) -> None:
-    """BFV's addition: coefficient by coefficient, modulo the cipher modulus."""
-    total += addend
-    # Below the modulus the unsigned difference wraps to a huge number, so the minimum is the residue.
-    np.minimum(total, total - np.uint64(CIPHER_MODULUS), out=total)

@@ -60,9 +60,18 @@ def ciphertext_words(ciphertext: Any) -> NDArray[np.uint64]:
     return _view(ciphertext, _Ciphertext, 2 * DEGREE).reshape(2, DEGREE)
 
 
-def _view(owner: Any, layout: type[ctypes.Structure], size: int) -> NDArray[np.uint64]:
+def mark_as_transformed(ciphertext: Any) -> None:
+    """Have SEAL take a ciphertext's words as being in NTT form, without transforming them."""
+    _fields(ciphertext, _Ciphertext).is_ntt_form = True
+
+
+def _fields(owner: Any, layout: type[ctypes.Structure]) -> Any:
     # A pybind11 instance keeps the address of its C++ object straight after Python's object header.
-    fields = layout.from_address(ctypes.c_size_t.from_address(id(owner) + object.__basicsize__).value)
+    return layout.from_address(ctypes.c_size_t.from_address(id(owner) + object.__basicsize__).value)
+
+
+def _view(owner: Any, layout: type[ctypes.Structure], size: int) -> NDArray[np.uint64]:
+    fields = _fields(owner, layout)
     array = fields.array
     if (fields.degree, fields.scale, array.size) != (DEGREE, 1.0, size) or array.capacity < size:
         raise StudyError("This build of TenSEAL is not the one fedward requires. Reinstall fedward.")

@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tenseal import sealapi
 
 from fedward_core.errors import StudyError
-from fedward_core.he.memory import ciphertext_words
+from fedward_core.he.memory import ciphertext_words, mark_as_transformed, plaintext_words
 from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, PLAIN_MODULUS
 from fedward_core.he.wire import SEED_WORDS, WORD, Block
 
@@ -37,6 +38,30 @@ def context() -> sealapi.SEALContext:
     parameters.set_coeff_modulus([sealapi.Modulus(CIPHER_MODULUS)])
     parameters.set_plain_modulus(sealapi.Modulus(PLAIN_MODULUS))
     return sealapi.SEALContext(parameters, False, sealapi.SEC_LEVEL_TYPE.TC128)
+
+
+class RingMultiplier:
+    """Multiplies polynomials by one factor, in BFV's ring. All are given in NTT form, where uniform stays uniform."""
+
+    def __init__(self, factor: NDArray[np.uint64]) -> None:
+        self._evaluator = sealapi.Evaluator(context())
+        self._factor = sealapi.Plaintext(DEGREE)
+        self._evaluator.transform_to_ntt_inplace(self._factor, context().first_parms_id())
+        plaintext_words(self._factor)[:] = factor
+        self._is_zero = not factor.any()
+        self._pair = sealapi.Ciphertext()
+        self._pair.resize(context(), 2)
+        self._words = ciphertext_words(self._pair)
+
+    def times(self, pair: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """The coefficients of two products, valid until the next call."""
+        if self._is_zero:  # SEAL refuses to make a ciphertext of zeros.
+            return np.zeros_like(pair)
+        self._words[:] = pair
+        mark_as_transformed(self._pair)
+        self._evaluator.multiply_plain_inplace(self._pair, self._factor)
+        self._evaluator.transform_from_ntt_inplace(self._pair)
+        return self._words
 
 
 def seeded_block(ciphertext: Any) -> Block:

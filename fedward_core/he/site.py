@@ -1,6 +1,7 @@
 """The key holder's half: a group's secret key, encryption and decryption."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from fedward_core.errors import IntegrityError, RangeError
 from fedward_core.he import wire
 from fedward_core.he.memory import ciphertext_words, plaintext_words
 from fedward_core.he.packing import DEGREE, PLAIN_MODULUS, Width, magnitude, pack, unpack
+from fedward_core.he.residues import add_into
 from fedward_core.he.seal import context, expanded, seeded_block
 
 _KEY_FORMAT = b"FWHK\x01\x00"
@@ -54,8 +56,18 @@ class SecretKey:
         plaintext_words(key.data())[:] = np.frombuffer(polynomial, wire.WORD)
         return cls(key)
 
-    def encrypt(self, values: NDArray[np.integer], width: Width, *, bound: int) -> bytes:
-        """An upload. `bound` travels in the clear, so it must not depend on the values."""
+    def encrypt(
+        self,
+        values: NDArray[np.integer],
+        width: Width,
+        *,
+        bound: int,
+        masks: Iterator[NDArray[np.uint64]] | None = None,
+    ) -> bytes:
+        """An upload, with the next of `masks` added to the body of each of its ciphertexts.
+
+        `bound` travels in the clear, so it must not depend on the values.
+        """
         if not 0 <= bound <= width.limit:
             raise RangeError(
                 f"The bound {bound:,} is outside 0 to {width.limit:,}, the range of {width.name} values. "
@@ -64,7 +76,7 @@ class SecretKey:
         if magnitude(values) > bound:
             raise RangeError(f"A value to encrypt exceeds its declared bound of {bound:,}. Clip it first.")
         header = wire.Header(wire.Kind.UPLOAD, width, self._id, len(values), bound)
-        blocks = (self._encrypt_block(values[span], width) for span in width.spans(len(values)))
+        blocks = (self._encrypt_block(values[span], width, masks) for span in width.spans(len(values)))
         return wire.write(header, blocks)
 
     def decrypt(self, ciphertext: bytes) -> NDArray[np.int64]:
@@ -82,10 +94,15 @@ class SecretKey:
             unpack(self._decrypt_block(block), header.width, values[span])
         return values
 
-    def _encrypt_block(self, values: NDArray[np.integer], width: Width) -> wire.Block:
+    def _encrypt_block(
+        self, values: NDArray[np.integer], width: Width, masks: Iterator[NDArray[np.uint64]] | None
+    ) -> wire.Block:
         plaintext = sealapi.Plaintext(DEGREE)
         plaintext_words(plaintext).view(np.int64)[:] = pack(values, width) & (PLAIN_MODULUS - 1)
-        return seeded_block(self._encryptor.encrypt_symmetric(plaintext))
+        block = seeded_block(self._encryptor.encrypt_symmetric(plaintext))
+        if masks is not None:
+            add_into(block.body, next(masks))
+        return block
 
     def _decrypt_block(self, block: wire.Block) -> NDArray[np.int64]:
         ciphertext, plaintext = sealapi.Ciphertext(), sealapi.Plaintext()

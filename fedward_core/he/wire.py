@@ -71,7 +71,7 @@ def write(header: Header, blocks: Iterable[Block]) -> bytes:
 
 def read(ciphertext: bytes) -> tuple[Header, Iterator[Block]]:
     """Check the whole of a ciphertext, so that no block can fail later, and give views of its blocks."""
-    header = _read_header(ciphertext)
+    header = read_header(ciphertext)
     width, length = header.width, header.length
     word_count = width.coefficients(length) + width.blocks(length) * header.kind.mask_words
     end = _HEADER.size + word_count * WORD.itemsize
@@ -86,7 +86,8 @@ def read(ciphertext: bytes) -> tuple[Header, Iterator[Block]]:
     return header, _blocks(header, words)
 
 
-def _read_header(ciphertext: bytes) -> Header:
+def read_header(ciphertext: bytes) -> Header:
+    """The header alone, without checking what follows it."""
     if len(ciphertext) < _HEADER.size + _CHECKSUM.size or not ciphertext.startswith(_MAGIC):
         raise _malformed("it lacks the header")
     _, version, kind, width, key_id, length, bound = _HEADER.unpack_from(ciphertext)

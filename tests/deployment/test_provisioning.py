@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clients import approval
-from clients.site import COORDINATOR_KEY, HOME_KEY, site_for
+from clients.open_sites import COORDINATOR_KEY, HOME_KEY, site_for
 from deployment.coordinator.home import CoordinatorHome
 from deployment.link import certificates
 from deployment.link.cards import Endpoint, SiteCard, fingerprint_of, spelled

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from scipy import optimize, stats
 
-from clients.global_model import working_model
+from clients.local_data import model_of, start_of
 from clients.versions import open_version
 from fedward_core.dp import randomness
 from fedward_core.training.inputs import Inputs
@@ -15,6 +15,7 @@ from tests.support.studies import JOINT, run_study, site_of
 CANARIES, GUESSES, CLAIM = 300, 120, 1.0
 PLACEMENTS = {
     "sites": ("training.batch_size=25",),
+    "shared": ("privacy.noise=shared", "training.exchange=gradients", "training.batch_size=null"),
     "coordinator": ("privacy.noise=coordinator", "training.exchange=gradients", "training.batch_size=null"),
 }
 
@@ -43,7 +44,7 @@ def audited_epsilon(tmp_path, placement):
 
     home = site_of(run).home
     finished = open_version(home, run)[1]
-    model, start = working_model(finished.provenance.blueprint, home.weights)
+    model, start = model_of(site := site_of(run)), start_of(site)
     network, inputs = start.load_into(model).private.eval(), Inputs(model, images, tmp_path)
     gradients = []
     for index, label in enumerate(labels):

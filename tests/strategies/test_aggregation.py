@@ -5,12 +5,14 @@ import pytest
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg
 
-from clients import contributions, verification
+from clients import verification
+from clients.global_model import encoding_for
 from clients.local_data import model_of
 from clients.versions import open_version
 from fedward.run import Run
 from fedward_core import messages
-from fedward_core.encoding import Encoding
+from fedward_core.he.coordinator import EncryptedSum
+from fedward_core.rounds.weights import WeightsRound
 from fedward_core.store import Store, digest_of
 from fedward_core.versions import Aggregate, Update
 from tests.support.studies import (
@@ -28,14 +30,14 @@ from tests.support.studies import (
 @pytest.fixture
 def trained(monkeypatch):
     """Each site's weights after local training, and what it then had to encode, by site name."""
-    seen, real = {}, contributions.trained_weights
+    seen, real = {}, WeightsRound.contribute
 
-    def spy(site, *arguments):
-        values, statistics = real(site, *arguments)
-        seen[site.member.name] = site.member.size, model_of(site).vector(), values
-        return values, statistics
+    def spy(kind, trainer, *arguments):
+        values = real(kind, trainer, *arguments)
+        seen[trainer.member.name] = trainer.member.size, trainer.model.vector(), values
+        return values
 
-    monkeypatch.setattr(contributions, "trained_weights", spy)
+    monkeypatch.setattr(WeightsRound, "contribute", spy)
     return seen
 
 
@@ -55,9 +57,13 @@ def test_average_of_those_who_answer_is_flowers_own_fedavg(tmp_path, trained, en
 
     def lose_one(message):
         instruction = instruction_of(message)
-        if isinstance(instruction, messages.Train) and instruction.chosen and instruction.terms.round == 1:
-            chosen.append(instruction.route.site)
-            if len(chosen) == 1:
+        if (
+            isinstance(instruction, messages.Train)
+            and instruction.task != "attest"
+            and instruction.terms.round == 1
+        ):
+            chosen.extend({instruction.route.site} - set(chosen))
+            if instruction.route.site == chosen[0]:
                 return messages.answer(message, messages.Reply(site=chosen[0], refusal="failed"))
         return deliver(message)
 
@@ -68,6 +74,7 @@ def test_average_of_those_who_answer_is_flowers_own_fedavg(tmp_path, trained, en
         "partition.alpha=5",
         "partition.hospitals=5",
         "training.sites_per_round=4",
+        "training.min_hospitals=3",
     )
     run = run_study(tmp_path, *JOINT, *settings, *sites, grid=LocalGrid(lose_one))
     assert (len(chosen), len(trained), len({size for size, *_ in trained.values()})) == (4, 3, 3)
@@ -88,11 +95,13 @@ def test_coordinator_adds_noise_of_the_calibrated_variance_to_the_ciphertext(tmp
     site, key = site_of(run), site_of(run).keyring[0].bfv
     version = Aggregate.from_bytes(Store(run / "store").get(Run(run).summary.models["all"]))
     updates = [Update.from_bytes(blob) for _, reply in grid.traffic if (blob := messages.blob_in(reply))]
-    noise = key.decrypt(version.payload) - sum(
-        key.decrypt(each.payload) for each in updates if each.terms.round == 1
-    )
+    encoding = encoding_for(site.plan, version.terms, model_of(site))
+    total = EncryptedSum(encoding.length, encoding.width)
+    for update in updates[-3:]:
+        total.add(update.payload)
+    noise = key.decrypt(version.payload) - key.decrypt(total.to_bytes())
     mechanism = site.schedule.site_level or site.schedule.for_round(site.member, 1)
-    steps = Encoding.of(site.plan, version.terms, version.length).steps_per_unit
+    steps = encoding.steps_per_unit
     expected = mechanism.noise_multiplier * (mechanism.clip * steps + version.length**0.5)
     assert noise.std() == pytest.approx(expected, rel=0.03)
 
@@ -145,7 +154,8 @@ def with_update(message, reply, update):
     return messages.answer(message, messages.reply_in(reply), update)
 
 
-def test_altered_or_replayed_update_is_rejected_and_the_rest_are_used(tmp_path):
+@pytest.mark.parametrize("fault", ["altered", "replayed"])
+def test_altered_or_replayed_update_is_rejected(tmp_path, fault):
     def meddle(message):
         reply = deliver(message)
         if (content := messages.blob_in(reply)) and (
@@ -153,20 +163,14 @@ def test_altered_or_replayed_update_is_rejected_and_the_rest_are_used(tmp_path):
         ).site == "hospital-4":
             sent[update.terms.round] = content
             if update.terms.round == 1:  # Well formed, so that only the ledger's hash gives it away.
-                return with_update(message, reply, update.model_copy(update={"salt": bytes(32)}).to_bytes())
-            if update.terms.round == 2:
-                return with_update(message, reply, sent[1])
+                altered = update.model_copy(update={"salt": bytes(32)}).to_bytes()
+                return with_update(message, reply, altered if fault == "altered" else sent[0])
         return reply
 
     sent = {}
     run = run_study(tmp_path, *HEAD, "partition.hospitals=4", "rounds=3", grid=LocalGrid(meddle))
-    assert ["hospital-4" in version.contributors for version in Run(run).versions()] == [
-        True,
-        False,
-        False,
-        True,
-    ]
-    assert notes_of(run).count("not the one that the site posted on the ledger") == 2
+    assert {version.round: len(version.contributors) for version in Run(run).versions()} == {0: 4, 2: 3, 3: 4}
+    assert notes_of(run).count("not the one that the site posted on the ledger") == 1
 
 
 def test_every_site_ends_with_the_same_usable_model_and_the_store_is_pruned(tmp_path):

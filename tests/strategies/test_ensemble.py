@@ -1,6 +1,5 @@
 import csv
 import json
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -94,7 +93,7 @@ def test_predict_asks_the_other_hospitals_and_writes_csv(run, tmp_path):
 
 @pytest.fixture
 def no_owners(run, monkeypatch):
-    monkeypatch.setattr(services, "kept", lambda *_, **__: threading.Lock())
+    monkeypatch.setattr(services, "start_owners", lambda *_: None)
     with services.running(run):
         yield
 

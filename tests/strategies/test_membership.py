@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord
 
-from clients import approval, contributions
+from clients import approval
 from clients.home import Home, SiteSettings
 from clients.site import Site
 from fedward.run import Run
 from fedward_core import messages
-from fedward_core.errors import IntegrityError, StudyError
+from fedward_core.errors import IntegrityError, PolicyError, StudyError
+from fedward_core.rounds.statistics import StatisticsRound
 from fedward_core.store import Store
 from fedward_core.versions import Aggregate
-from strategies import membership
+from strategies import joining
 from strategies.conduct import strategy_for
 from tests.support.studies import (
     HEAD,
@@ -23,6 +24,7 @@ from tests.support.studies import (
     deliver,
     finish,
     instruction_of,
+    notes_of,
     opened,
     run_study,
     site_of,
@@ -41,11 +43,11 @@ def refusal(message):
 
 
 def contributors(run):
-    return [len(version.contributors) for version in Run(run).versions()]
+    return {version.round: len(version.contributors) for version in Run(run).versions()}
 
 
 def first_round(study):
-    membership.gather(study, grid := LocalGrid())
+    joining.gather(study, grid := LocalGrid())
     strategy = strategy_for(study)
     return strategy, list(strategy.configure_train(0, ArrayRecord(), ConfigRecord(), grid))
 
@@ -55,9 +57,12 @@ def test_unregistered_site_cannot_train(tmp_path, monkeypatch):
     with opened(run) as study:
         site = site_of(run, 3)
         site.pin_ledger(study.deployment)
-        study.registered.add(site.member.name)  # The coordinator skips its invitation, yet asks it to train.
+        # The coordinator skips its invitation, yet asks it to train.
+        study.attendance.joined.add(site.member.name)
+        study.attendance.mask_keys[site.member.name] = site.pairs.mask_key
         _, outgoing = first_round(study)
         assert [refusal(message) for message in outgoing] == [None, None, None, "ledger-refused"]
+        assert "hospital-4: ledger-refused" in notes_of(run)
         assert site.epsilon == 0
 
 
@@ -66,7 +71,7 @@ def test_site_refuses_another_plan_a_forked_model_and_a_rewritten_chain(tmp_path
     with opened(run) as study:
         strategy, outgoing = first_round(study)
         strategy.aggregate_train(0, map(deliver, outgoing))
-        honest = strategy.open_round(1)[0]
+        honest = strategy.configure_train(1, ArrayRecord(), ConfigRecord(), LocalGrid())[0]
         instruction, version = instruction_of(honest), messages.blob_in(honest)
         for change in ({"plan": "0" * 64}, {"study": "0" * 64}, {"study": "../.."}):
             other = instruction.model_copy(update={"route": instruction.route.model_copy(update=change)})
@@ -90,12 +95,14 @@ def test_site_refuses_another_plan_a_forked_model_and_a_rewritten_chain(tmp_path
 
 
 def test_error_leaves_as_a_code_and_its_text_stays_in_the_sites_log(tmp_path, monkeypatch):
-    def fail(site):
+    def fail(*_):
         raise ValueError("patient P-0042 in /scans/secret.png")
 
-    monkeypatch.setattr(contributions, "statistics", fail)
+    monkeypatch.setattr(StatisticsRound, "contribute", fail)
     run, grid = create(tmp_path, *HEAD), LocalGrid()
-    with pytest.raises(StudyError, match="Round 0 cannot be made") as caught:
+    with pytest.raises(
+        StudyError, match="Round 0 is waiting for hospital-1, hospital-2, hospital-3"
+    ) as caught:
         finish(run, grid)
     assert "hospital-1: failed" in str(caught.value)
     assert (
@@ -106,14 +113,14 @@ def test_error_leaves_as_a_code_and_its_text_stays_in_the_sites_log(tmp_path, mo
     assert Run(run).summary.status == "failed"
 
 
-def test_silent_site_costs_a_deadline_and_catches_up(tmp_path):
+def test_silent_site_costs_one_deadline_and_one_round_and_catches_up(tmp_path):
     def lose(message):
-        lost = instruction_of(message).route.site == "hospital-4" and round_of(message) in (1, 2)
+        lost = instruction_of(message).route.site == "hospital-4" and round_of(message) == 1
         return None if lost else deliver(message)
 
-    run = create(tmp_path, *FOUR, "training.deadline=1")
+    run = create(tmp_path, *FOUR, "training.deadline=0.5")
     finish(run, LocalGrid(lose))
-    assert contributors(run) == [4, 3, 3, 4]
+    assert contributors(run) == {0: 4, 2: 3, 3: 4}
     assert site_of(run, 3).epsilon <= 8
 
 
@@ -127,14 +134,14 @@ def test_round_with_too_few_hospitals_is_not_released_and_the_study_resumes(tmp_
         return deliver(message)
 
     run = create(tmp_path, *FOUR)
-    with pytest.raises(StudyError, match="2 hospitals; the plan demands 1 and 3"):
+    with pytest.raises(StudyError, match="Round 2 is waiting for hospital-3, hospital-4"):
         finish(run, LocalGrid(refuse))
     before = Run(run).versions()
     assert len(before) == len(list((run / "store").iterdir())) == 2
     orphan = Store(run / "store").put(b"saved just before a crash, and never recorded")
     finish(run)
     assert [version.digest for version in Run(run).versions()[:2]] == [version.digest for version in before]
-    assert (contributors(run), Run(run).summary.rounds_completed) == ([4] * 4, 3)
+    assert (contributors(run), Run(run).summary.rounds_completed) == (dict.fromkeys(range(4), 4), 3)
     assert not (run / "store" / orphan).exists()
     assert Run(run).summary.privacy.epsilon <= 8
     assert Run(run).audit().ok
@@ -155,8 +162,8 @@ def test_group_key_changes_after_a_site_leaves(tmp_path, when):
         version = study.ledger.versions("all")[-1]
     last = Aggregate.from_bytes(Store(run / "store").get(version.digest))
     assert (version.round, version.final, last.terms.key_epoch, len(last.contributors)) == (3, True, 1, 3)
-    assert len(site_of(run, 1).keyring[1].bfv.decrypt(last.payload)) == last.length
-    with pytest.raises(IntegrityError):
+    assert len(site_of(run, 1).keyring[1].decrypt(last.payload)) >= last.length
+    with pytest.raises(PolicyError):
         site_of(run, 0).keyring[1]
     with pytest.raises(IntegrityError):
         site_of(run, 0).keyring[0].bfv.decrypt(last.payload)
@@ -180,7 +187,7 @@ def test_amendment_adds_a_site_without_rekeying_the_rest(tmp_path):
         approval.approve(each, plan, founder.catalogue)
     plan.save(run / "plan.json")
     finish(run)
-    assert contributors(run) == [3, 3, 4, 4]
+    assert contributors(run) == {0: 3, 1: 3, 2: 4, 3: 4}
     assert Site(home, plan).keyring[0] == founder.keyring[0] == key
     assert np.array_equal(Run(run, site="late").model()[1].state.weights, Run(run).model()[1].state.weights)
     assert Run(run).audit().ok

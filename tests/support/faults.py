@@ -27,22 +27,23 @@ def _stand_still(order):
 
 
 def _arm_site(folder):
-    from clients import contributions, releases, serving
+    from clients import releases, serving
+    from fedward_core.rounds.weights import WeightsRound
     from fedward_core.versions import Update
 
-    update, trained_weights, admit = releases.update, contributions.trained_weights, serving.admit
+    update, trained_weights, admit = releases.update, WeightsRound.contribute, serving.admit
 
-    def not_a_number(*arguments):
-        weights, statistics = trained_weights(*arguments)
-        weights[0] = float("nan")
-        return weights, statistics
+    def faulty_training(kind, trainer, state, round_):
+        weights = trained_weights(kind, trainer, state, round_)
+        if _due(folder / f"{trainer.member.name}-{kind.plan.settings.name}-{round_}") == "nan":
+            weights[0] = float("nan")
+        return weights
 
-    def faulty_update(site, terms, state):
+    def faulty_update(site, terms, *arguments):
         order = folder / f"{site.member.name}-{site.plan.settings.name}-{terms.round}"
-        contributions.trained_weights = not_a_number if _due(order) == "nan" else trained_weights
         if _due(order) == "pause first":
             _stand_still(order)
-        content = update(site, terms, state)
+        content = update(site, terms, *arguments)
         if _due(order) == "pause":  # The update is charged and saved, and has not left.
             _stand_still(order)
         if _due(order) == "truncate":
@@ -56,16 +57,24 @@ def _arm_site(folder):
             _stand_still(order)
 
     releases.update, serving.admit = faulty_update, faulty_admit
+    WeightsRound.contribute = faulty_training
 
 
 def _arm_coordinator(folder):
+    from fedward_core.plan import Plan
     from fedward_core.store import Store
     from fedward_core.versions import Aggregate
 
     put = Store.put
 
     def faulty_put(store, content):
-        order = folder / f"hub-{store.folder.parent.name}-{Aggregate.from_bytes(content).terms.round}"
+        terms = Aggregate.from_bytes(content).terms
+        (run,) = (
+            path.parent
+            for path in store.folder.parents[1].glob("*/*/plan.json")
+            if Plan.load(path).study_id == terms.study
+        )
+        order = folder / f"hub-{run.name}-{terms.round}"
         if _due(order) == "half saved":
             os.fsync = lambda descriptor: (os.ftruncate(descriptor, len(content) // 2), _freeze(order))
         digest = put(store, content)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic_core import PydanticUndefined, to_json
 
-from fedward_core.schema import Schema, _types_in
+from fedward_core.schema import OneOf, Schema, _types_in
 from sim.settings import SimulationSettings
 
 ROOT = Path(__file__).parents[2]
@@ -32,8 +32,9 @@ def key_rows(schema=SimulationSettings, prefix=""):
             if default in (None, PydanticUndefined)
             else "`" + to_json(default).decode().replace('"', "") + "`"
         )
+        named = [name for part in field.metadata if isinstance(part, OneOf) for name in part.names]
         choices = ", ".join(
-            f"`{part}`" for part in _types_in(field.annotation) if isinstance(part, str | int)
+            f"`{part}`" for part in (*_types_in(field.annotation), *named) if isinstance(part, str | int)
         )
         meaning = field.description + (f" One of {choices}." if choices else "")
         yield f"| `{prefix}{name}` | {shown} | {meaning} |"

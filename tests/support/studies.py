@@ -1,19 +1,20 @@
-"""Whole studies in one process: the real strategies, ClientApp, SEAL and chain, with calls in place of Ray."""
+"""Whole studies, one message at a time, so that a test can lose or alter any of them."""
 
-import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from flwr.app import Context, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
 
+from clients.open_sites import close_site
 from clients.site import Site
 from fedward_core import messages
 from fedward_core.events import EventLog
-from fedward_core.plan import Plan
+from fedward_core.flower import local_messages
+from fedward_core.folders import RunFolder
 from fl_app.client_app import app
 from fl_app.config import settings_from
 from sim import outcome, services, world
+from sim.homes import home_of, homes_of
 from strategies.conduct import conduct
 from strategies.study import Study
 
@@ -45,15 +46,15 @@ class LocalGrid:
     _replies: dict = field(default_factory=dict)
 
     def __post_init__(self):
-        TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+        local_messages.allow_new_messages()
 
     def get_node_ids(self):
-        return [2]
+        return range(2, 1002)
 
     def push_messages(self, outgoing):
         ids = []
         for message in outgoing:
-            vars(message.metadata)["_message_id"] = name = str(uuid.uuid4())
+            name = local_messages.give_id(message)
             ids.append(name)
             if (reply := self.courier(message)) is not None:
                 self._replies[name] = reply
@@ -70,10 +71,18 @@ def create(tmp_path, *overrides):
 
 
 def finish(run, grid=None):
-    with services.running(run):
-        conduct(grid or LocalGrid(), run, EventLog(run))
+    try:
+        with services.running(run):
+            conduct(grid or LocalGrid(), run, EventLog(run))
+    finally:
+        restart_sites(run)
     outcome.complete_summary(run)
     return run
+
+
+def restart_sites(run):
+    for home in homes_of(run, RunFolder(run).plan()).values():
+        close_site(home.folder)
 
 
 def run_study(tmp_path, *overrides, grid=None):
@@ -88,8 +97,8 @@ def opened(run):
 
 
 def site_of(run, index=0):
-    plan = Plan.load(run / "plan.json")
-    return Site(world.home_of(run, plan, plan.members[index].name), plan)
+    plan = RunFolder(run).plan()
+    return Site(home_of(run, plan, plan.members[index].name), plan)
 
 
 def notes_of(run):

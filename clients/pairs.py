@@ -1,0 +1,62 @@
+"""The secrets that a site shares with each other site of a study, from which its masks come."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from nacl.exceptions import CryptoError
+from nacl.public import Box, PrivateKey, PublicKey
+
+from fedward_core.errors import IntegrityError, StaleError
+from fedward_core.files import write_atomically
+from fedward_core.identity import Identity
+from fedward_core.pairing import MaskKey
+from fedward_core.plan import Plan
+
+_FORMAT = b"FWMK\x01\x00"
+
+
+class Pairs:
+    """Deleting the file at `path` discards every secret, and the site then announces a new key."""
+
+    def __init__(self, path: Path, plan: Plan, site: str, identity: Identity) -> None:
+        self._path = path
+        self._plan = plan
+        self._site = site
+        self._identity = identity
+        self._own: tuple[bytes, PrivateKey, MaskKey] | None = None
+        self._secrets: dict[tuple[str, MaskKey], bytes] = {}
+
+    @property
+    def mask_key(self) -> MaskKey:
+        """The site's signed public key. The secret half is on the disk before this returns."""
+        return self._keys()[1]
+
+    def secrets_with(self, keys: Mapping[str, MaskKey]) -> dict[str, bytes]:
+        """A secret for each other site in `keys`, once its signature has been checked against the plan."""
+        private, own = self._keys()
+        if keys.get(self._site) != own:
+            raise StaleError("The coordinator names another mask key for this site than its current one.")
+        return {peer: self._secret(private, peer, key) for peer, key in keys.items() if peer != self._site}
+
+    def _secret(self, private: PrivateKey, peer: str, key: MaskKey) -> bytes:
+        if (peer, key) not in self._secrets:
+            key.verify(self._plan, self._plan.member(peer))
+            try:
+                self._secrets[peer, key] = Box(private, PublicKey(bytes.fromhex(key.public))).shared_key()
+            except CryptoError:
+                raise IntegrityError(f"The mask key of {peer} is not a usable key.") from None
+        return self._secrets[peer, key]
+
+    def _keys(self) -> tuple[PrivateKey, MaskKey]:
+        if not self._path.exists():
+            write_atomically(self._path, _FORMAT + bytes(PrivateKey.generate()))
+        stored = self._path.read_bytes()
+        if self._own is None or self._own[0] != stored:
+            private = PrivateKey(stored.removeprefix(_FORMAT))
+            self._own = (
+                stored,
+                private,
+                MaskKey.signed(bytes(private.public_key).hex(), self._plan, self._identity),
+            )
+            self._secrets.clear()
+        return self._own[1:]

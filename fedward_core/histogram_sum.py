@@ -1,0 +1,69 @@
+"""The test histograms as one masked sum with shared noise, so that no site's own figures are released."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedward_core.dp.mechanism import Mechanism
+from fedward_core.dp.schedule import Schedule
+from fedward_core.encoding import Encoding
+from fedward_core.he import masks
+from fedward_core.he.packing import Width
+from fedward_core.pairing import MaskKey, pairing_of
+from fedward_core.plan import Member, Plan
+
+MOST_PATIENTS = 1e7
+"""A site's count in one cell is clamped to this."""
+
+
+def histogram_mechanism(plan: Plan, rows: int) -> Mechanism | None:
+    """One release holds a row of histograms for each way in which the test patients were scored."""
+    return Schedule(plan).single_release(clip=plan.task.histogram_sensitivity * rows**0.5)
+
+
+@dataclass(frozen=True)
+class HistogramSum:
+    plan: Plan
+    mask_keys: Mapping[str, MaskKey]
+    """The sites whose histograms make up the sum."""
+
+    @property
+    def pairing(self) -> str:
+        return pairing_of(self.plan, self.mask_keys)
+
+    def part(
+        self, rows: np.ndarray, site: str, pair_secrets: Mapping[str, bytes], unconfirmed: Collection[str]
+    ) -> np.ndarray:
+        """One site's histograms with its share of the noise, under its mask."""
+        integers = self._encoding(rows.shape, unconfirmed).encode(rows.ravel(), site=site, weight=1)
+        mask = masks.Mask(site, pair_secrets, f"test metrics {rows.shape} {self.pairing}".encode())
+        return masks.masked(integers, mask).reshape(rows.shape)
+
+    def total(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """The noised sum of the histograms, from every site's `part`."""
+        shape = parts[0].shape
+        return (
+            self._encoding(shape)
+            .dequantise(masks.unmasked_sum([part.ravel() for part in parts]))
+            .reshape(shape)
+        )
+
+    def deviation(self, rows: int) -> float:
+        """The standard deviation of the noise in each cell of the total."""
+        mechanism = self._mechanism(rows)
+        return mechanism.noise_multiplier * mechanism.clip * Schedule(self.plan).placement.growth(self._sites)
+
+    @property
+    def _sites(self) -> list[Member]:
+        return [self.plan.member(name) for name in self.mask_keys]
+
+    def _mechanism(self, rows: int) -> Mechanism:
+        mechanism = histogram_mechanism(self.plan, rows)
+        assert mechanism is not None, "Only a private study shares noise."
+        return mechanism
+
+    def _encoding(self, shape: tuple[int, ...], unconfirmed: Collection[str] = ()) -> Encoding:
+        noise = Schedule(self.plan).placement.late_noise(self._mechanism(shape[0]), self._sites, unconfirmed)
+        assert noise is not None, "Only a placement that shares its noise sums the histograms."
+        return Encoding(Width.WIDE, shape[0] * shape[1], MOST_PATIENTS, len(self.mask_keys), noise)

@@ -1,0 +1,45 @@
+"""The coordinator passes a group's keys from one site to the others, sealed so that it cannot read them."""
+
+from flwr.serverapp import Grid
+from pydantic import TypeAdapter
+
+from fedward_core.files import write_atomically
+from fedward_core.messages import SealedKeys, ShareKeys
+from fedward_core.plan import Member
+from strategies import patience
+from strategies.exchange import Exchange
+from strategies.study import Study
+
+_SEALED = TypeAdapter(dict[str, SealedKeys])
+
+
+class KeyRelay:
+    def __init__(self, study: Study, group: str) -> None:
+        self._study = study
+        self._group = group
+        self._path = study.files.sealed_keys / f"{study.plan.groups.index(group)}.json"
+        self._sealed = _SEALED.validate_json(self._path.read_bytes()) if self._path.exists() else {}
+
+    def keys_for(self, site: Member) -> SealedKeys | None:
+        return self._sealed.get(site.name)
+
+    def provide(self, grid: Grid, epoch: int) -> None:
+        """Have one site seal the group's keys to the others, if one of them lacks the key of `epoch`."""
+        study = self._study
+        sites = study.present(study.plan.sites_of(self._group))
+        if all((keys := self.keys_for(site)) and keys.key_epoch == epoch for site in sites):
+            return
+        # A newcomer would make a new key instead of passing on the group's.
+        holders = [site for site in sites if site.name in self._sealed or not self._sealed]
+        holders.sort(
+            key=lambda site: (study.attendance.spoiled[site.name], site.name in study.attendance.silent)
+        )
+        exchange = Exchange(study, grid, "keys")
+        for _ in patience.attempts(exchange, lambda: f'No site of "{self._group}" has shared the group key.'):
+            for site in holders:
+                request = ShareKeys(route=study.route(site), key_epoch=epoch, keys=self.keys_for(site))
+                for reply in exchange.ask([study.message(request)]):
+                    self._sealed = reply.keys or {}
+                    write_atomically(self._path, _SEALED.dump_json(self._sealed))
+                    exchange.finish()
+                    return
