@@ -46,6 +46,8 @@ class Member(Party):
     # Left out when empty, so that cards and plans from before there were units keep their signatures and hashes.
     unit: Unit | None = Field(default=None, exclude_if=lambda unit: unit is None)
     """What ε protects in its data. Empty if it has no data, or its card is from release 0.1."""
+    unlabelled: tuple[Name, ...] = Field(default=(), exclude_if=lambda findings: not findings)
+    """Findings that it declares that it does not label. It contributes only noise to them."""
 
 
 class DealerParty(Party):
@@ -267,6 +269,12 @@ class Plan(Schema):
             if unknown := set(by_group) - set(self.groups):
                 raise ValueError(f"{key} names {sorted(unknown)}, not one of {list(self.groups)}.")
         for member in self.members:
+            strange = set(member.unlabelled) - set(settings.classes)
+            if strange and settings.task == "multilabel":
+                raise ValueError(
+                    f"{member.name} says that it does not label {sorted(strange)}, but the study's findings are "
+                    f"{list(settings.classes)}. Spell its unlabelled findings like those."
+                )
             if member.trains and self.group_of(member) is None:
                 raise ValueError(f"{member.name}: a new hospital can join an ensemble for inference only.")
             if member.trains and member.size < settings.ledger.min_size:

@@ -44,6 +44,8 @@ class DataSettings(Schema):
 
     path: str | None = None
     """A table, a folder of class folders, or a MedMNIST `.npz`."""
+    root: str | None = None
+    """The folder under which a table's images lie. Empty means the table's own."""
     medmnist: str | None = None
     """A MedMNIST set to download, such as `pathmnist`."""
     medmnist_size: Annotated[Literal[28, 64, 128, 224], _WHOLE_NUMBER] = 28
@@ -77,6 +79,8 @@ class DataSettings(Schema):
     """How to read a finding that is marked -1. `ignore` leaves it out of training and scores."""
     blank: Literal["ignore", "negative"] | None = None
     """How to read a blank among findings. Empty means negative in a finding's column, and a problem in a list."""
+    unlabelled: tuple[str, ...] = ()
+    """Findings that this site does not label. They go on its card, and it then trains and scores none of them."""
 
     @field_validator("layout")
     @classmethod

@@ -21,7 +21,7 @@ STUDIES = sorted(path.stem for path in CONF.glob("study/*.yaml"))
 MAX_SWEEP = 1000
 
 # Taken as typed: Hydra's grammar would choke on a space, bracket or comma in a path.
-_PATHS = ("out", "data.path", "continue_from.run")
+_PATHS = ("out", "data.path", "data.root", "continue_from.run")
 _TEXTS: tuple[str, ...] = (
     *_PATHS,
     "data.patient_pattern",

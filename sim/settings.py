@@ -22,6 +22,8 @@ class SimulationSettings(StudySettings):
     """The run's folder, which must be new or empty. Empty means a new folder under `runs`."""
     data: DataSettings = DataSettings()
     partition: PartitionSettings = PartitionSettings()
+    unlabelled: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """The findings that a simulated site or hospital does not label, as `{name: [findings]}`."""
     weights_file: tuple[str, ...] = ()
     """The safetensors files, by absolute path, that `model.weights_sha256` refers to."""
     continue_from: Earlier | None = None
