@@ -24,9 +24,9 @@ def frozen() -> list[str]:
     model = settings_from(["study=joint"]).model
     backbone = [
         f"model.name={model.name}",
-        f"model.feature_blocks={list(model.feature_blocks)}",
-        f"model.focus={model.focus}",
-        f"model.views={model.views}",
+        "model.feature_blocks=null",
+        f"model.pooling=[{','.join(model.pooling)}]",
+        f"model.int8={model.int8}",
     ]
     return ["model.train=head", *backbone, "training.local_epochs=2", "training.learning_rate=0.05"]
 

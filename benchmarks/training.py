@@ -26,7 +26,7 @@ from fedward_core.dp.mechanism import Mechanism
 from fedward_core.models.classifier import Classifier, build
 from fedward_core.settings import DataSettings, ModelSettings, TrainingSettings
 from fedward_core.training.inputs import Examples, Inputs
-from fedward_core.training.local import gradient_sum, train
+from fedward_core.training.local import train
 
 VIT = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 HELD_OUT = 256
@@ -117,23 +117,6 @@ def compare(case: Case, files: Files, folder: Path, *, private: bool, pretrained
     }
 
 
-def frozen_features(files: Files, folder: Path, *, pretrained: bool) -> dict[str, float]:
-    """Images per CPU-second: a plain float32 loop, our first pass, a later one, and the head's gradient."""
-    described = ModelSettings(name=VIT, image_size=224, pretrained=pretrained, train="head", centre=True)
-    model, count = build(described, files.classes, 0, private_training=True), len(files.images)
-    assert model.backbone is not None
-    body = model.backbone.load()
-    loader = torch.utils.data.DataLoader(peers.ImageFiles(model, files.images, files.labels.tolist()), 32)
-    seconds = {"plain": cpu_seconds(lambda: [body(images) for images, _ in loader])}
-    for name in ("first", "cached"):
-        seconds[name] = cpu_seconds(lambda: Inputs(model, files.images, folder))
-    examples = Examples(
-        Inputs(model, files.images * 16, folder), np.tile(files.labels, 16), np.arange(count * 16)
-    )
-    seconds["gradient"] = cpu_seconds(lambda: gradient_sum(model, examples, None, clip=1, augment=False)) / 16
-    return {name: round(count / taken, 1) for name, taken in seconds.items()}
-
-
 @torch.no_grad()
 def accuracy(network: nn.Module, inputs: Inputs, labels: np.ndarray) -> float:
     logits = torch.cat([network.eval()(torch.from_numpy(batch)) for batch in inputs.batches(16)])
@@ -158,7 +141,6 @@ def main() -> None:
     torch.manual_seed(0)
     real = real_files(options.data) if options.data else None
     results: dict[str, dict[str, float]] = {}
-    features = {}
     print(f"{'model':14}", *(f"{title:>13}" for title in ("ours", "peer", "ratio", "our accuracy", "peer's")))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -169,11 +151,9 @@ def main() -> None:
                 title = f"{name} DP" if private else name
                 results[title] = compare(case, files, folder, private=private, pretrained=options.pretrained)
                 print(f"{title:14}", *(f"{value:13.2f}" for value in results[title].values()), flush=True)
-            if name == "vit":
-                features = frozen_features(files[:256], folder, pretrained=options.pretrained)
     ratios = {title: round(result["ratio"], 2) for title, result in results.items()}
     ratio = round(statistics.geometric_mean(ratios.values()), 2)
-    print(json.dumps({"ratio": ratio, "ratios": ratios, "frozen_features_per_second": features}))
+    print(json.dumps({"ratio": ratio, "ratios": ratios}))
 
 
 if __name__ == "__main__":

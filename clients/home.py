@@ -176,7 +176,7 @@ class Home:
     @property
     def cache(self) -> Path:
         """A simulation's homes are new each time, so they share the user's cache."""
-        usual = user_cache_path("fedward") / "features" if self.settings.simulated else self.folder / "cache"
+        usual = shared_cache() if self.settings.simulated else self.folder / "cache"
         return Path(self.settings.cache or usual)
 
     @property
@@ -240,6 +240,11 @@ class Home:
 
 def _keys_of(party: Party) -> str:
     return f"{party.address} {party.public_key}"
+
+
+def shared_cache() -> Path:
+    """Where this user's simulations keep features."""
+    return user_cache_path("fedward") / "features"
 
 
 @lru_cache(maxsize=MAX_SITES)

@@ -47,7 +47,13 @@ def earlier_model(site: Site) -> FinishedModel | None:
     if brought:  # It is used as it is, so only what others need in order to query it must agree.
         made = made.model_copy(update={"frozen_statistics": needed.frozen_statistics})
     # These change how some files are read or augmented, and not what the weights mean.
-    reading = {"decoding": needed.model.decoding, "upright": needed.model.upright}
+    reading: dict[str, object] = {"decoding": needed.model.decoding, "upright": needed.model.upright}
+    # A model of fedward 0.1 has no pin, and a newer revision may hold the same weights.
+    pins = made.model.pin, needed.model.pin
+    same_weights = pins[0] is None or (
+        pins[1] and (pins[0].sha256, pins[0].config) == (pins[1].sha256, pins[1].config)
+    )
+    reading |= {"int8": needed.model.int8, "pin": pins[1] if same_weights else pins[0]}
     made = made.model_copy(update={"model": made.model.model_copy(update=reading)})
     if made != needed:
         raise PolicyError(f"Model {model_id[:12]} was made as {made}, but the plan needs {needed}.")

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedward_core.dp.placement import placement_of
 from fedward_core.errors import PolicyError
+from fedward_core.models.published import REDIRECTS, download_hosts
 from fedward_core.plan import Member, Plan
 from fedward_core.schema import Schema
 from fedward_core.settings import Count, Delta, Positive
@@ -69,7 +70,8 @@ class Policy(Schema):
             faults.append(
                 f"a round may have {plan.min_hospitals} hospitals (policy.min_hospitals is {self.min_hospitals})"
             )
-        for host in sorted(hosts_contacted(plan, member) - set(self.allowed_hosts)):
+        allowed = {*self.allowed_hosts, *(REDIRECTS.get(host) for host in self.allowed_hosts)}
+        for host in sorted(hosts_contacted(plan, member) - allowed):
             faults.append(f"the site would contact {host} (policy.allowed_hosts)")
         if faults:
             raise PolicyError(
@@ -107,9 +109,7 @@ def hosts_contacted(plan: Plan, member: Member) -> set[str]:
     hosts = {_host_of(rpc) for rpc in (ledger.rpc, ledger.hospital_rpc.get(member.hospital)) if rpc}
     # Scoring another hospital's head takes that hospital's public backbone.
     for group in plan.groups:
-        model = plan.model_of(group)
-        if model.pretrained and not model.weights_sha256:
-            hosts.add("download.pytorch.org" if model.name == "alexnet" else "huggingface.co")
+        hosts |= download_hosts(plan.model_of(group))
     return hosts
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fedward.commands import coordinator, dealer, results, site, studies
+from fedward.commands import cache, coordinator, dealer, results, site, studies
 from fedward_core.errors import FedwardError
 from fedward_core.text import printable
 
@@ -20,7 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Hospitals train and use medical image classifiers together, privately and provably.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (studies, results, coordinator, site, dealer):
+    for module in (studies, results, coordinator, site, dealer, cache):
         module.add_commands(commands)
     return parser
 

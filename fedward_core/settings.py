@@ -113,13 +113,30 @@ class PartitionSettings(Schema):
     """The Dirichlet concentration: smaller is more skewed."""
 
 
+class Pin(Schema):
+    """What a model's name stood for when the plan was issued."""
+
+    source: Annotated[str, Field(max_length=500)]
+    """A repository on the Hugging Face hub, or a file's URL."""
+    revision: Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")] | None = None
+    """The repository's commit."""
+    file: Annotated[str, Field(max_length=200)] | None = None
+    """The name of the weights' file."""
+    sha256: Hex32 | None = None
+    """That file's digest."""
+    config: Annotated[str, Field(max_length=2**16)] | None = None
+    """For a model that is named by its repository: its architecture and input, as JSON."""
+
+
 class ModelSettings(Schema):
     name: str = "net"
-    """A timm classifier, `alexnet`, `net` (MedMNIST's), `lenet` or `mini_resnet`."""
+    """A timm classifier, a Hugging Face `owner/repository`, `alexnet`, `net` (MedMNIST's), `lenet` or `mini_resnet`."""
     pretrained: bool = False
     """Start from the published weights."""
     weights_sha256: Hex32 | None = None
     """Take the pretrained weights from the local safetensors file with this digest; nothing is downloaded."""
+    pin: Pin | None = None
+    """The published weights' source, revision and digest. It is filled in when the plan is issued."""
     image_size: Annotated[int, Field(ge=16, le=1024)] = 28
     """The side, in pixels, that every image is resized to."""
     input: Literal["image", "images", "volume"] = "image"
@@ -142,10 +159,14 @@ class ModelSettings(Schema):
     """With `train: last`, how many blocks."""
     lora_rank: Annotated[int, Field(ge=1, le=256)] = 4
     """With `train: lora`, the adapters' rank."""
-    feature_blocks: tuple[int, ...] = (-1,)
-    """With `train: head` on a ViT, the blocks whose class token and mean patch token are the features."""
+    feature_blocks: tuple[int, ...] | None = (-1,)
+    """With `train: head`, the blocks that the features come from. Empty means those that suit the backbone."""
+    pooling: tuple[Literal["class", "mean", "focus"], ...] = ()
+    """What is taken of each block: its class token, its mean patch, or a mean that favours the middle."""
     focus: Annotated[float, Field(ge=0.05, le=10)] | None = None
-    """Use only the mean patch token, weighted by a Gaussian at the image's middle, this share of a side wide."""
+    """The width of `focus` pooling's Gaussian, as a share of a side; 0.16 if empty. Alone, it chooses that pooling."""
+    int8: bool = False
+    """With `train: head`, a processor without bfloat16 may compute the features in 8-bit integers."""
     views: Annotated[Literal[1, 2, 4], _WHOLE_NUMBER] = 1
     """With `train: head`, how many flips of each image the features are averaged over."""
     centre: bool = False
@@ -173,6 +194,10 @@ class ModelSettings(Schema):
     def _refuse_what_would_be_ignored(self) -> Self:
         if self.decoding == 1 and self.window:
             raise ValueError("Version 1 of decoding has no window. Set decoding=2.")
+        if self.focus and self.pooling and "focus" not in self.pooling:
+            raise ValueError("focus is the width of one kind of pooling. Add focus to pooling, or remove it.")
+        if len(set(self.pooling)) < len(self.pooling):
+            raise ValueError(f"pooling is {list(self.pooling)}. Name each kind once.")
         return self
 
 

@@ -3,6 +3,8 @@
 Run that test before raising torch's upper bound in `pyproject.toml`.
 """
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -42,9 +44,17 @@ def pack_integers(weight: Tensor, rows: int) -> Tensor:
     return torch.ops.onednn.qlinear_prepack(weight, [rows, weight.shape[1]])
 
 
+@cache
+def largest_exact_input() -> int:
+    """For `integer_product`. Without VNNI, pairs of products are added in 16 bits, and 8-bit inputs overflow."""
+    weight = pack_integers(torch.full((64, 64), 127, dtype=torch.int8), 64)
+    product = integer_product(torch.full((64, 64), 255, dtype=torch.uint8), weight, torch.ones(64))
+    return 255 if (product == 64 * 127 * 255).all() else 127
+
+
 def integer_product(inputs: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
-    """`(inputs - 128) @ weight.T * scales` in float32, for uint8 inputs and one scale per output."""
+    """`inputs @ weight.T * scales` in float32, for uint8 inputs and one scale per output."""
     zeros = torch.zeros(len(scales), dtype=torch.int64)
     return torch.ops.onednn.qlinear_pointwise(
-        inputs, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        inputs, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )

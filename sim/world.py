@@ -35,6 +35,7 @@ def create(settings: SimulationSettings) -> Path:
     """Make the run's folder, or refuse the study and leave nothing behind."""
     # These bring PyTorch, which a wrong folder need not wait for.
     from fedward_core.feasibility import check_plan
+    from fedward_core.models.pinning import pin_models
     from sim.inheritance import inherit
 
     with _new_folder(claim_folder(settings)) as run:
@@ -62,6 +63,7 @@ def create(settings: SimulationSettings) -> Path:
                 for home, share in zip(homes, dealt.shares, strict=True)
             ],
         )
+        plan = pin_models(plan, homes[0].weights)
         check_plan(plan, homes[0].weights)
         for home, share in zip(homes, dealt.shares, strict=True):
             home.save_settings(

@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from fedward.report.guarantee import guarantee
 from PIL import Image
 
 from fedward import Run
@@ -16,10 +15,12 @@ from fedward.export import folder as exporting
 from fedward_core.data.generated import generate
 from fedward_core.data.images import read_images
 from fedward_core.errors import ModelError, StudyError
-from fedward_core.settings import PrivacySettings
+from fedward_core.guarantee import Guarantee
+from fedward_core.inputs import input_for
 from fedward_core.summary import FEDERATED, Released
 from fedward_core.training.hardware import FLOAT32_CPU, Hardware
 from tests.support.hospitals import hospital_table
+from tests.support.plans import plan_of
 from tests.support.studies import ENSEMBLE, HEAD, JOINT, run_study
 
 pytestmark = pytest.mark.xdist_group("export")
@@ -178,10 +179,11 @@ def test_read_gives_the_pixels_that_training_saw(exported, tmp_path, name, mode,
     )
 
 
-def test_read_refuses_deep_images_instead_of_clipping_them(exported, tmp_path):
-    Image.fromarray(np.full((9, 9), 3000, np.uint16)).save(tmp_path / "deep.png")
-    with pytest.raises(ValueError, match="more than 8 bits"):
-        runpy.run_path(str(exported / "model.py"))["read"](tmp_path / "deep.png")
+def test_read_gives_a_deep_image_as_training_saw_it(recipe, exported, tmp_path):
+    Image.fromarray(np.arange(0, 4050, 50, np.uint16).reshape(9, 9)).save(tmp_path / "deep.png")
+    found = runpy.run_path(str(exported / "model.py"))["read"](tmp_path / "deep.png")
+    expected = input_for(recipe.plan.settings.model).pixels(str(tmp_path / "deep.png"))
+    assert np.array_equal(((found / 2 + 0.5) * 255).round().permute(1, 2, 0), expected)
 
 
 def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
@@ -202,16 +204,25 @@ def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
 
 
 def test_the_guarantee_says_whom_it_holds_against():
-    assert "even if all other parties collude" in guarantee(PrivacySettings(), 8, 1e-5)[0]
-    assert "unless a coordinator added the noise" in guarantee(None, 8, 1e-5)[0]
-    off, level = guarantee(PrivacySettings(enabled=False, site_level={"epsilon": 9}), None, None)
-    assert "privacy was off" in off
-    assert "ε = 9" in level
+    def said(guarantee):
+        return " ".join(guarantee.sentences())
+
+    assert "all other hospitals collude" in said(Guarantee.of(plan_of("privacy.noise=sites")))
+    assert "unless a coordinator added the noise" in said(Guarantee(8, 1e-5))
+    off = said(Guarantee.of(plan_of("privacy.enabled=false", "privacy.site_level.epsilon=9")))
+    assert "privacy is off" in off
+    assert "ε = 9" in off
 
 
 def test_no_key_path_or_patient_is_exported(recipe, exported):
-    files = {path.name: path.read_bytes() for path in exported.iterdir()}
-    assert set(files) == {"README.md", "config.json", "model.py", "model.safetensors"}
+    files = {path.name: path.read_bytes() for path in exported.rglob("*") if path.suffix not in ("", ".pyc")}
+    assert {path.name for path in exported.iterdir()} == {
+        "README.md",
+        "config.json",
+        "decoding",
+        "model.py",
+        "model.safetensors",
+    }
     secrets = re.findall("[0-9a-f]{64}", (recipe.home.folder / "identity.json").read_text())
     assert secrets
     for forbidden in (*secrets, str(recipe.folder.parent), "patient-", "labels.csv"):

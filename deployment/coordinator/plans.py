@@ -28,6 +28,7 @@ def issue(
 ) -> Plan:
     """A plan for `sites`, or for every admitted site. It is refused now if it cannot be carried out."""
     from fedward_core.feasibility import check_plan
+    from fedward_core.models.pinning import copy_weights, pin_models
     from fl_app.config import settings_from
 
     if ((run := home.run_folder(study)) / "plan.json").exists():
@@ -53,6 +54,8 @@ def issue(
     weights = Home(home.folder)  # They are kept as at a site.
     for file in given.weights_file:
         weights.add_weights(Path(absolute(file)))
+    plan = pin_models(plan, weights.weights)
+    copy_weights(plan, weights.weights)
     check_plan(plan, weights.weights)
     plan.save(run / "plan.json")
     return plan

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from fedward.export.description import Description, describe
 from fedward.export.onnx_file import require_onnx, write_onnx
 from fedward.export.plain import plain_form
 from fedward.views.base import StudyView
+from fedward_core import decoding
 from fedward_core.errors import ModelError, StudyError
 from fedward_core.files import write_atomically
 from fedward_core.models.classifier import Classifier
@@ -36,7 +37,18 @@ def export(view: StudyView, out: Path, *, round: int | None, store: Path | None,
     return out
 
 
-def _write(folder: Path, classifier: Classifier, description: Description, *, onnx: bool) -> None:
+def write_model(folder: Path, classifier: Classifier) -> None:
+    """The weights, and the code that loads them and reads images."""
+    form = plain_form(classifier)
+    scaling = {"image_size": classifier.settings.image_size, "mean": classifier.mean, "std": classifier.std}
+    code = _template("model.py.jinja").render(form=form, settings=classifier.settings, **scaling)
+    write_atomically(folder / "model.safetensors", safetensors.torch.save(form.tensors, {"format": "pt"}))
+    write_atomically(folder / "model.py", code)
+    for source in Path(decoding.__file__).parent.glob("*.py"):
+        write_atomically(folder / "decoding" / source.name, source.read_bytes())
+
+
+def _template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("fedward.export"),
         undefined=StrictUndefined,
@@ -45,13 +57,15 @@ def _write(folder: Path, classifier: Classifier, description: Description, *, on
         keep_trailing_newline=True,
     )
     templates.filters["text"] = as_markdown
-    form = plain_form(classifier)
-    code = templates.get_template("model.py.jinja").render(form=form, **dict(description.preprocessing))
-    card = templates.get_template("README.md.jinja").render(**dict(description), onnx=onnx)
-    write_atomically(folder / "model.safetensors", safetensors.torch.save(form.tensors, {"format": "pt"}))
+    return templates.get_template(name)
+
+
+def _write(folder: Path, classifier: Classifier, description: Description, *, onnx: bool) -> None:
+    write_model(folder, classifier)
     write_atomically(folder / "config.json", description.model_dump_json(indent=2))
-    write_atomically(folder / "model.py", code)
-    write_atomically(folder / "README.md", card)
+    write_atomically(
+        folder / "README.md", _template("README.md.jinja").render(**dict(description), onnx=onnx)
+    )
 
     side = classifier.settings.image_size
     images = torch.randn(2, 3, side, side, generator=torch.Generator().manual_seed(0))

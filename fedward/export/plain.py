@@ -1,64 +1,80 @@
-"""A study's model in terms of PyTorch and timm alone: the source of its layers, and their tensors."""
+"""A study's model in terms of PyTorch and the body's own library: the source of its layers, and their tensors."""
 
+import ast
+import inspect
 import textwrap
 from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
 
-from fedward_core.models import small
+from fedward_core.models import pooling, small, towers
+from fedward_core.models.bodies import construction_of
 from fedward_core.models.classifier import Classifier
-from fedward_core.models.features import FLIPS
 from fedward_core.models.heads import BIAS_INPUT
+
+_RESIDUAL = """class Residual(nn.Module):
+    def __init__(self, branch):
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, maps):
+        return torch.relu(maps + self.branch(maps))"""
 
 
 @dataclass(frozen=True)
 class PlainForm:
     """What `templates/model.py.jinja` needs."""
 
-    library: str | None
-    """Where the body comes from, if not from `torch.nn`."""
+    imports: list[str]
+    """The statements that the body and `code` need."""
+    code: list[str]
+    """The source of those parts of fedward that the model is made of."""
     body: str
     head: str
-    """Both as Python expressions."""
-    flips: list[list[int]]
-    """For a head on frozen features, the axes to flip for each view. Otherwise empty."""
-    taps: list[int]
-    focus: float | None
+    pooling: str | None
+    """All three as Python expressions. Only a head on frozen features has pooling."""
     tensors: dict[str, Tensor]
 
 
 def plain_form(classifier: Classifier) -> PlainForm:
-    settings, backbone = classifier.settings, classifier.backbone
-    parts = dict(classifier.for_encryption().named_children())  # Its LoRA adapters are merged.
-    body, head = backbone.load() if backbone else parts["body"], _with_bias(parts["head"])
+    """Describe a trained classifier, with any LoRA adapters merged."""
+    backbone = classifier.backbone
+    parts = dict(classifier.for_encryption().named_children())
+    body = backbone.load() if backbone else parts["body"]
+    head = _with_bias(parts["head"])
     tensors = {}
     if "centre" in parts:
         tensors["centre"] = parts["centre"].get_buffer("centre")
     tensors |= body.state_dict(prefix="body.") | head.state_dict(prefix="head.")
-    if settings.name in small.BODIES:
-        library, source = None, _source(body)
-    elif settings.name == "alexnet":
-        library, source = "torchvision", "torchvision.models.alexnet()"
-    else:
-        sized = (
-            f", img_size={settings.image_size}"
-            if vars(body)["pretrained_cfg"].get("fixed_input_size")
-            else ""
-        )
-        library, source = "timm", f'timm.create_model("{settings.name}", num_classes=0{sized})'
+    built = construction_of(body)
+    imports, code = [f"import {name}" for name in built.imports], []
+    if any(isinstance(layer, small.Residual) for layer in body.modules()):
+        code.append(_RESIDUAL)
+    for module, needed in ((towers, type(body).__module__ == towers.__name__), (pooling, backbone)):
+        if needed:
+            statements, definitions = _copy_of(module)
+            imports += statements
+            code.append(definitions)
     return PlainForm(
-        library=library,
-        body=source,
+        imports=sorted({*imports, "import torch", "from torch import nn"}, reverse=True),
+        code=code,
+        body=built.expression or _source(body),
         head=_source(head),
-        flips=[list(axes) for axes in FLIPS[: settings.views]] if backbone else [],
-        taps=backbone.taps if backbone else [],
-        focus=settings.focus,
+        pooling=repr(backbone.pooling) if backbone else None,
         # Copies, as safetensors refuses tensors that share memory.
         tensors={
             name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
         },
     )
+
+
+def _copy_of(module: ModuleType) -> tuple[list[str], str]:
+    """A module's import statements, and all that follows them."""
+    source = inspect.getsource(module)
+    imports = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    return list(map(ast.unparse, imports)), "\n".join(source.splitlines()[imports[-1].end_lineno :]).strip()
 
 
 def _with_bias(head: nn.Module) -> nn.Module:

@@ -30,8 +30,6 @@ def check_trainable(
     model = build(
         settings, classes, 0, private_training=private_training, task=task, weights_folder=weights_folder
     )
-    if model.backbone is not None:
-        model.backbone.load()
     if private_training:
         check_patient_gradients(model)
 

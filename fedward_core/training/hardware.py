@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from fedward_core import torch_internals
+from fedward_core.cores import usable_cores
 from fedward_core.errors import ModelError
 
 _REMEDY = "To use that GPU, install a PyTorch build that suits it and its driver"
@@ -67,6 +68,12 @@ class Hardware:
 
 
 FLOAT32_CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+def allowed_cores() -> int:
+    """How many cores this process may keep busy. `OMP_NUM_THREADS` sets it, as Ray does for its workers."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdecimal() and int(given) else usable_cores()
 
 
 def usable_gpus() -> list[int]:

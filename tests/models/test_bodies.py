@@ -1,4 +1,6 @@
 import hashlib
+import importlib
+import runpy
 import socket
 from urllib.error import URLError
 
@@ -6,9 +8,12 @@ import pytest
 import safetensors.torch
 import torch
 
+from fedward.export.folder import write_model
 from fedward_core.errors import ModelError
 from fedward_core.models.bodies import load_body
+from fedward_core.models.classifier import build
 from fedward_core.settings import ModelSettings
+from tests.support.manual import blocks_in
 
 
 def body(name, folder=None, seed=0, **settings):
@@ -23,7 +28,7 @@ def stored(folder, content):
 
 @pytest.mark.parametrize(
     "name",
-    ["hf-hub:timm/resnet18.a1_in1k", "hf_hub:x/y", "local-dir:/models/x", "timm/resnet18", "resnet18.x", ""],
+    ["hf-hub:x", "../x/y", "local-dir:/models/x", "resnet18.x", ""],
 )
 def test_only_names_in_the_registry_reach_timm(name, monkeypatch):
     monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("reached timm"))
@@ -37,36 +42,34 @@ def test_unknown_name_suggests_the_nearest(typed, meant):
         body(typed)
 
 
-@pytest.mark.parametrize(
-    ("name", "download"),
-    [
-        ("alexnet", "torchvision.models._api.load_state_dict_from_url"),
-        ("test_resnet", "timm.models._builder.load_state_dict_from_hf"),
-    ],
-)
-def test_failed_download_has_a_deadline_names_the_override_and_never_falls_back(name, download, monkeypatch):
+def test_failed_download_has_a_deadline_names_the_override_and_never_falls_back(tmp_path, monkeypatch):
     deadlines = []
 
     def unreachable(*_, **__):
         deadlines.append(socket.getdefaulttimeout())
         raise URLError("no route")
 
-    monkeypatch.setattr(download, unreachable)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr("torch.hub.download_url_to_file", unreachable)
     with pytest.raises(ModelError, match=r"no route.*pretrained=false"):
-        body(name, pretrained=True, image_size=64)
+        body("alexnet", pretrained=True, image_size=64)
     assert deadlines == [60]
     assert socket.getdefaulttimeout() is None
 
 
-def test_alexnet_takes_torchvisions_published_weights(monkeypatch):
+def test_alexnet_takes_torchvisions_published_weights(tmp_path, monkeypatch):
     from torchvision.models import AlexNet
 
     with torch.device("meta"):
         published = {key: values.shape for key, values in AlexNet().state_dict().items()}
     weights = {key: torch.tensor(2.0**-10).expand(shape) for key, shape in published.items()}
-    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: weights)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(
+        "torch.hub.download_url_to_file", lambda _url, path, _digest: torch.save(weights, path)
+    )
     loaded = body("alexnet", pretrained=True, image_size=64)
     assert loaded.width == 4096
+    assert loaded.pin.sha256 == hashlib.sha256(loaded.file.read_bytes()).hexdigest()
     assert all((parameter == 2.0**-10).all() for parameter in loaded.module.parameters())
 
 
@@ -100,3 +103,20 @@ def test_missing_altered_or_foreign_local_weights_are_refused(tmp_path):
     (tmp_path / f"{digest}.safetensors").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     with pytest.raises(ModelError, match="digest"):
         body("lenet", tmp_path, weights_sha256=digest)
+
+
+def test_the_manuals_own_architecture_takes_local_weights_and_is_exported(tmp_path, monkeypatch):
+    (tmp_path / "my_models.py").write_text(
+        next(b for b in blocks_in("docs/extending.md") if "my_resnet" in b)
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    source = importlib.import_module("my_models").my_resnet()
+    digest = stored(tmp_path, safetensors.torch.save(source.state_dict()))
+    settings = ModelSettings(name="my_resnet", weights_sha256=digest)
+    model = build(settings, 3, 0, private_training=True, weights_folder=tmp_path)
+    assert model.private.body.conv1.weight.equal(source.conv1.weight)
+    write_model(tmp_path, model)
+    (tmp_path / "config.json").write_text('{"classes": [], "priors": []}')
+    assert "import my_models" in (tmp_path / "model.py").read_text()
+    images = torch.ones(1, 3, 28, 28)
+    assert runpy.run_path(tmp_path / "model.py")["load"]()(images).equal(model(images))

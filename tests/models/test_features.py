@@ -2,35 +2,21 @@ import pytest
 import torch
 
 from fedward_core.errors import ModelError
-from fedward_core.models.features import KNOWN_VITS
+from fedward_core.models.pinning import pinned
+from fedward_core.settings import ModelSettings
 from tests.support.examples import model_of
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
-TINY = next(iter(KNOWN_VITS))
 
 
 def backbone(name="test_vit", **settings):
     return model_of(name, train="head", image_size=32, **settings).backbone
 
 
-@pytest.mark.parametrize("name", KNOWN_VITS)
-def test_what_is_assumed_of_known_vits_is_what_timm_says(name):
-    import timm
-
-    lazy = backbone(name)
-    with torch.device("meta"):
-        real = timm.create_model(name)
-    assert lazy.body is None
-    assert lazy.width == 2 * real.num_features
-    assert (lazy.mean, lazy.std) == (real.pretrained_cfg["mean"], real.pretrained_cfg["std"])
-
-
-def test_lazy_backbone_is_part_of_the_state_and_keeps_its_identity():
-    source, target = backbone(TINY), backbone(TINY, seed=1)
-    identity = source.identity
-    target.load_state_dict(source.state_dict())
-    assert target(IMAGES).equal(source(IMAGES))
-    assert source.identity == identity
+def test_identity_follows_the_weights_and_the_pooling():
+    changes = [{}, {"seed": 1}, {"feature_blocks": (4,)}, {"pooling": ("mean",)}]
+    assert len({backbone(**change).identity for change in changes}) == len(changes)
+    assert backbone().identity == backbone(pooling=("class", "mean")).identity
 
 
 def test_vit_features_are_normed_class_and_mean_patch_tokens_of_the_tapped_blocks():
@@ -57,7 +43,7 @@ def test_backbone_stays_frozen_in_training_mode():
 
 
 @pytest.mark.parametrize(
-    ("name", "blocks"), [("test_vit", (6,)), ("test_vit", (5, -1)), (TINY, ()), ("lenet", (0,))]
+    ("name", "blocks"), [("test_vit", (6,)), ("test_vit", (5, -1)), ("test_vit", ()), ("lenet", (0,))]
 )
 def test_impossible_taps_are_refused(name, blocks):
     with pytest.raises(ModelError, match="feature_blocks"):
@@ -77,3 +63,30 @@ def test_focus_averages_the_patch_tokens_around_the_middle():
         expected = torch.nn.functional.normalize(pooled.mean((2, 3)))
         torch.testing.assert_close(extractor(images), expected, atol=1e-3, rtol=0)
     assert (wide.width * 2, len({wide.identity, narrow.identity, plain.identity})) == (plain.width, 3)
+
+
+@pytest.mark.parametrize("name", ["mini_resnet", "test_resnet"])
+def test_focus_counts_for_any_backbone_in_a_new_plan_and_stored_plans_keep_their_features(name):
+    def issued(focus):
+        settings = pinned(ModelSettings(name=name, train="head", image_size=64, focus=focus), None)
+        return model_of(**settings.model_dump()).backbone
+
+    images = torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    assert issued(0.1).pooling.parts == ["focus"]
+    if name == "mini_resnet":  # The other's last map has too few cells to have a middle.
+        assert not issued(0.1)(images).allclose(issued(10)(images), atol=1e-4)
+    assert backbone(name, focus=0.1)(IMAGES).equal(backbone(name)(IMAGES))
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_vit3", "test_resnet", "test_mambaout", "lenet"])
+def test_any_backbone_is_pooled_and_its_patches_shares_add_up_to_its_features(name):
+    extractor = backbone(name, feature_blocks=None, pooling=("class", "mean", "focus"), views=2)
+    shares = extractor.patch_features(IMAGES)
+    assert shares.shape[1] == shares.shape[2] > 1
+    torch.testing.assert_close(torch.nn.functional.normalize(shares.sum((1, 2))), extractor(IMAGES))
+
+
+def test_backbone_that_mixes_images_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.nn.ReLU, "forward", lambda _, values: values + 1e-3 * values.mean(0))
+    with pytest.raises(ModelError, match="depend on the other images"):
+        backbone("lenet")

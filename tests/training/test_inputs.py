@@ -1,5 +1,4 @@
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -27,8 +26,8 @@ def images(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The images that feature extraction reads."""
-    seen, read = [], SingleImage.pixels
-    monkeypatch.setattr(SingleImage, "pixels", lambda self, case: seen.append(case) or read(self, case))
+    seen, views = [], SingleImage.views
+    monkeypatch.setattr(SingleImage, "views", lambda self, case: seen.append(case) or views(self, case))
     return seen
 
 
@@ -52,10 +51,14 @@ def test_augmentation_flips_as_allowed_and_leaves_the_stored_images_alone(uprigh
     assert source.take(np.array([3]))[0].equal(original)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)], ids=str)
-def test_features_are_the_backbones_in_any_company(dtype, tolerance, images, tmp_path, precision):
+@pytest.mark.parametrize(
+    ("dtype", "int8", "tolerance"),
+    [(torch.float32, False, 1e-5), (torch.float32, True, 0.03), (torch.bfloat16, False, 0.03)],
+    ids=str,
+)
+def test_features_are_the_backbones_in_any_company(dtype, int8, tolerance, images, tmp_path, precision):
     precision(dtype)
-    model = model_of("test_vit", train="head", image_size=32, views=2)
+    model = model_of("test_vit", train="head", image_size=32, views=2, int8=int8)
     features = everything(Inputs(model, images, tmp_path / "all"))
     assert np.array_equal(everything(Inputs(model, images[5:8], tmp_path / "few")), features[5:8])
     pixels = Inputs(model_of("test_vit", image_size=32), images, tmp_path).take(np.arange(20))
@@ -108,18 +111,14 @@ def test_damaged_shard_is_extracted_again(damage, images, tmp_path):
     assert np.array_equal(everything(Inputs(model, images, tmp_path / "cache")), first)
 
 
-def test_processes_fill_one_cache_at_once(images, tmp_path, decoded):
-    script = """
-import pathlib, sys
-from fedward_core.inputs import SingleImage
-from fedward_core.training import feature_cache
-from tests.support.examples import Inputs, model_of
-feature_cache.SHARD_IMAGES = 1
-Inputs(model_of("lenet", train="head"), sys.argv[2:], pathlib.Path(sys.argv[1]))
-"""
-    command = [sys.executable, "-c", script, tmp_path / "shared"]
-    writers = [subprocess.Popen([*command, *own]) for own in (images[:15], images[5:][::-1])]
-    assert [writer.wait(300) for writer in writers] == [0, 0]
+def test_several_writers_fill_one_cache_at_once(images, tmp_path, decoded, monkeypatch):
+    def fill(own):
+        return Inputs(model_of("lenet", train="head"), own, tmp_path / "shared")
+
+    monkeypatch.setattr(feature_cache, "SHARD_IMAGES", 1)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(fill, (images[:15], images[5:][::-1], images[:15])))
+    decoded.clear()
     model = model_of("lenet", train="head")
     shared = everything(Inputs(model, images, tmp_path / "shared"))
     assert decoded == []

@@ -14,6 +14,7 @@ from fedward_core.training.inputs import Inputs
 from fedward_core.training.local import gradient_sum, predict, train
 from fedward_core.training.optimiser import Optimiser
 from tests.support.examples import awaken, examples_for, model_of
+from tests.support.hub import FakeHub
 
 PLAIN_STEP = TrainingSettings(learning_rate=1, momentum=0, augment=False)
 
@@ -154,18 +155,24 @@ def test_seed_fixes_shuffling_flips_and_dropout_while_other_threads_train(tmp_pa
     assert [result == results[0] for result in results] == [True, True, True, False]
 
 
-def test_small_models_and_cached_features_train_without_the_slow_imports(tmp_path):
-    vit = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-    examples_for(model_of(vit, train="head", image_size=32), tmp_path, 4)
+def test_small_models_and_cached_features_train_without_the_slow_imports(tmp_path, monkeypatch):
+    import timm
+
+    vit = {"name": "test_vit.r160_in1k", "pretrained": True, "train": "head", "image_size": 32}
+    FakeHub(tmp_path, monkeypatch).publish(f"timm/{vit['name']}", timm.create_model("test_vit").state_dict())
+    examples_for(model_of(**vit), tmp_path, 4)
     script = f"""
 import pathlib, sys
+from fedward_core.models.checks import check_trainable
+from fedward_core.models.pinning import pinned
 from fedward_core.training.local import Mechanism, TrainingSettings, predict, train
 from tests.support.examples import examples_for, model_of
-for model in model_of("net"), model_of("{vit}", train="head", image_size=32):
+for model in model_of("net"), model_of(**{vit}):
+    check_trainable(pinned(model.settings, None), 4, private_training=True)
     examples = examples_for(model, pathlib.Path(sys.argv[1]), 4)
     train(model, examples, TrainingSettings(learning_rate=1), mechanism=Mechanism(1, 1), size=4)
     predict(model, examples.inputs)
-print(sorted({{"timm", "torchvision", "opacus", "torch._dynamo"}} & set(sys.modules)))
+print(sorted({{"timm", "torchvision", "opacus", "torch._dynamo", "huggingface_hub", "sympy"}} & set(sys.modules)))
 """
     done = subprocess.run(
         [sys.executable, "-c", script, tmp_path], capture_output=True, text=True, timeout=300

@@ -35,12 +35,13 @@ def test_packed_product_is_a_linear_layers(dtype):
 
 
 @needs_onednn
-def test_integer_product_is_exact_for_weights_of_seven_bits():
-    inputs, weight = torch.randint(256, (5, 64)), torch.randint(-63, 64, (8, 64))
-    inputs[0], weight[0] = 255, 63
+def test_integer_product_is_exact_up_to_the_stated_input():
+    largest = internals.largest_exact_input()
+    inputs, weight = torch.randint(largest + 1, (5, 64)), torch.randint(-127, 128, (8, 64))
+    inputs[0], weight[0] = largest, 127
     scales = 2.0 ** torch.arange(8)
     product = internals.integer_product(inputs.byte(), internals.pack_integers(weight.char(), 64), scales)
-    assert product.equal((inputs - 128) @ weight.T * scales)
+    assert product.equal(inputs @ weight.T * scales)
 
 
 def test_no_other_file_uses_private_names_of_torch():

@@ -1,5 +1,6 @@
 # @package _global_
-# The best private recipe: a linear head on a frozen ViT's centred features, one full-batch step a round.
+# The best private recipe: a linear head on a frozen backbone's centred features, one full-batch step a round.
+# Mean pooling suits tissue, and focus pooling suits centred lesions. docs/models.md says how this was chosen.
 name: joint
 kind: joint
 rounds: 60
@@ -10,10 +11,13 @@ model:
   pretrained: true
   image_size: 224
   train: head
-  feature_blocks: [5, 8, 11]
-  focus: 0.16
-  views: 2
+  feature_blocks: null
+  pooling: [mean, focus]
+  int8: true
   centre: true
 training:
   exchange: gradients
   batch_size: null
+  momentum: 0.8
+privacy:
+  clip: 0.7
