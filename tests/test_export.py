@@ -208,7 +208,7 @@ def test_the_guarantee_says_whom_it_holds_against():
         return " ".join(guarantee.sentences())
 
     assert "all other hospitals collude" in said(Guarantee.of(plan_of("privacy.noise=sites")))
-    assert "unless a coordinator added the noise" in said(Guarantee(8, 1e-5))
+    assert "the study which made the model" in said(Guarantee(8, 1e-5))
     off = said(Guarantee.of(plan_of("privacy.enabled=false", "privacy.site_level.epsilon=9")))
     assert "privacy is off" in off
     assert "ε = 9" in off
