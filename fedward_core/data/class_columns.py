@@ -41,12 +41,11 @@ def find_class_columns(
     found = {}
     for name, place in free.items():
         cells = Counter(row[place] for row in rows)
-        marks: Counter[Mark | None] = Counter()
-        for cell, count in cells.items():
-            marks[mark_in(cell)] += count
-        # A few slips or formulas do not hide the column. They are reported by row instead.
-        slips = marks[None] - sum(count for cell, count in cells.items() if cell.startswith(("=", "#")))
-        filled = len(rows) - marks["blank"]
-        if filled and slips <= filled / 20 and not _NOT_A_CLASS.fullmatch(bare(name)):
+        filled = sum(count for cell, count in cells.items() if mark_in(cell) != "blank")
+        odd = {cell: count for cell, count in cells.items() if not mark_in(cell) and cell[0] not in "=#"}
+        # A few slips do not hide the column: they are reported by row. Other whole numbers mean that it counts.
+        counted = sum(count for cell, count in odd.items() if cell.removesuffix(".0").isdecimal())
+        marks = sum(odd.values()) < filled / 2 and counted <= filled / 20
+        if marks and not _NOT_A_CLASS.fullmatch(bare(name)):
             found[name] = place
     return found if len(found) > 1 else {}

@@ -78,10 +78,14 @@ class _Reader:
         texts = [entry.label for entry in self._entries]
         counts = Counter(texts)
         several = targets.lists_findings(counts, self.spellings.is_known)
-        if task == "multilabel" or (task is None and (several or self._has_a_row_per_finding())):
+        # A few lists among very many single labels are more likely slips than a sign of the task.
+        common = sum(counts[label] for label in several) > len(texts) / 50
+        if task == "multilabel" or (task is None and (common or self._has_a_row_per_finding())):
             return self._findings(texts)
         if task is None and not self._wanted.classes and self._listing.header:
-            several = [label for label in targets.joins_classes(counts) if not self.spellings.is_known(label)]
+            several += [
+                label for label in targets.joins_classes(counts) if not self.spellings.is_known(label)
+            ]
         return self._one_class_each(texts, task, set(several))
 
     def from_columns(self, task: str | None) -> Labelling:

@@ -39,20 +39,21 @@ def findings_in(cell: str) -> list[str]:
 def lists_findings(labels: Counter[str], is_known: Callable[[str], bool]) -> list[str]:
     """The labels that surely list several findings.
 
-    "Carcinoma, NOS" is one class, so a comma or space counts only if every part recurs, and one stands alone.
+    "Carcinoma, NOS" is one class, so a comma or space counts only if every part recurs and one stands alone.
+    A semicolon counts if any part recurs. A bar always does.
     """
-    cells = {label: findings_in(label) for label in labels if not is_known(label)}
     uses = Counter(name_key(part) for label in labels for part in findings_in(label))
-    return [
-        label
-        for label, parts in cells.items()
-        if len(parts) > 1
-        and number_in(label) is None
-        and (
-            re.search(r"[|;\n]|^[\[{]", label)
-            or (all(uses[name_key(part)] > 1 for part in parts) and any(part in labels for part in parts))
-        )
-    ]
+
+    def is_list(label: str) -> bool:
+        parts = findings_in(label)
+        if len(parts) < 2 or is_known(label) or number_in(label) is not None:
+            return False
+        if "|" in label or label.startswith(("[", "{")):
+            return True
+        recurring = [uses[name_key(part)] > 1 for part in parts]
+        return any(recurring) if ";" in label else all(recurring) and any(part in labels for part in parts)
+
+    return list(filter(is_list, labels))
 
 
 def joins_classes(labels: Counter[str]) -> list[str]:

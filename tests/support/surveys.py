@@ -21,7 +21,7 @@ class Seen:
 
 def columns(folder, **cells):
     """A table with these columns, and by default its own images and two classes."""
-    count = len(next(iter(cells.values())))
+    count = len(next(filter(None, cells.values())))
     images = cells.pop("image", [f"{n}.png" for n in range(count)])
     cells = {"label": ["xy"[n % 2] for n in range(count)]} | cells
     cells = {name: values for name, values in cells.items() if values is not None}
