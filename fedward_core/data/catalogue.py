@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -83,6 +84,19 @@ class Catalogue:
         """One row per record. With several findings it has a column for each, even if there is no record."""
         labels = np.array([record.label for record in self.records], dtype=np.int64)
         return labels.reshape(len(self), len(self.classes)) if self.task == "multilabel" else labels
+
+    def without(self, findings: Collection[str]) -> Self:
+        """The same records with no mark for these findings, so that they count neither for them nor against."""
+        dropped = [name in findings for name in self.classes]
+        if not any(dropped):
+            return self
+
+        def masked(label: Label) -> Label:
+            if not isinstance(label, tuple):
+                return label
+            return tuple(NOT_LABELLED if drop else mark for mark, drop in zip(label, dropped, strict=True))
+
+        return replace(self, records=tuple(replace(r, label=masked(r.label)) for r in self.records))
 
     def names_of(self, label: Label) -> list[str]:
         """The classes that a label says are present."""

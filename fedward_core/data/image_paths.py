@@ -44,11 +44,8 @@ class ImagePaths:
         if not matches and (folder := self._folder(name, path)):
             return f"{folder}/", folder.removeprefix(self._prefix), None
         if not matches and "/" in name and os.path.isfile(above := f"{self._root.parent}/{name}"):  # noqa: PTH113
-            return (
-                os.path.normpath(above),
-                name,
-                None,
-            )  # The table has a folder of its own, beside the images'.
+            # The table has a folder of its own, beside that of the images.
+            return os.path.normpath(above), name, None
         converted = name.lower().endswith((*PICTURE_SUFFIXES, ".dcm"))
         if not matches and converted and (matches := self._matches(fold(name).rpartition(".")[0])):
             self.other_extensions.append(written)

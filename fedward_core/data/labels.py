@@ -29,8 +29,8 @@ class Wanted:
 
     classes: tuple[str, ...] = ()
     task: str | None = None
-    unlabelled: tuple[str, ...] = ()
-    """Findings that this site has declared that it does not label."""
+    labelled: bool = True
+    """False where only the numbers of images matter, as for a site's card, which is made before any study."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Labelling:
 
 def read_labels(listing: Listing, settings: DataSettings, wanted: Wanted, remarks: Remarks) -> Labelling:
     """Read the labels for `wanted.task`. If that is not set, it is the one that the data clearly has."""
+    if not wanted.labelled:
+        return Labelling("multiclass", ("any",), [0] * len(listing.entries), joins_rows=True)
     reader = _Reader(listing, settings, wanted, remarks)
     task = wanted.task or listing.task
     labelling = reader.from_columns(task) if listing.class_columns else reader.from_cells(task)
@@ -184,7 +186,7 @@ class _Reader:
             n for n in dict.fromkeys(names) if name_key(n) not in _NO_FINDING
         )
         places = [[at for at, name in enumerate(names) if name == finding] for finding in classes]
-        declared = set(self._wanted.unlabelled)
+        declared = set(self._settings.unlabelled)
         if absent := [
             name for name, own in zip(classes, places, strict=True) if not own and name not in declared
         ]:
@@ -192,7 +194,7 @@ class _Reader:
                 WHOLE,
                 "finding without a column",
                 f"The table has no column for {some(absent)}. Add it, or map a header under data.aliases. If this "
-                "site does not label a finding, the plan must say so under unlabelled.",
+                "site does not label a finding, list it under data.unlabelled.",
             )
         choices = {"positive": 1, "negative": 0, "ignore": NOT_LABELLED}
         uncertain, blank = self._settings.uncertain, self._settings.blank or "negative"
@@ -204,6 +206,16 @@ class _Reader:
         if self._listing.task is None:
             self._remarks.note(
                 f"The columns {some(classes)} were read as findings. To choose others, set classes."
+            )
+        blanks = [
+            name
+            for name, own in zip(classes, places, strict=True)
+            if own and name not in declared and all(row[at] == "blank" for row in marks if row for at in own)
+        ]
+        if blanks and blank == "negative":
+            self._remarks.note(
+                f"Every cell for {some(blanks)} is blank, and so read as negative. If this site does not label "
+                "them, list them under data.unlabelled."
             )
         seen: Counter[str] = Counter(mark for row in marks if row for mark in row)
         for mark, choice in (("uncertain", uncertain), ("blank", blank)):

@@ -11,6 +11,7 @@ from fedward_core.data.cases import gather_cases, infer_input
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.folders import find_images, list_folder
 from fedward_core.data.generated import list_generated
+from fedward_core.data.in_memory import GivenData
 from fedward_core.data.labels import Wanted
 from fedward_core.data.listing import Listing
 from fedward_core.data.problems import refuse
@@ -36,18 +37,26 @@ def read_catalogue(
     classes: Sequence[str] = (),
     task: str | None = None,
     input: str | None = None,
-    unlabelled: Sequence[str] = (),
+    labelled: bool = True,
+    given: GivenData | None = None,
     scratch: Path | None = None,
     seed: int = 0,
 ) -> Catalogue:
     """Every row of the data, or one error that lists what is wrong by row.
 
     Labels are read for `classes` and `task`, and cases for `input`, or else those are taken from the data.
-    The table needs no column for the findings in `unlabelled`.
-    `scratch` and `seed` serve generated tiles only.
+    Without `labelled`, only images, patients and splits are read, and every label is 0.
+    `given` takes the place of the data that the settings name. Its pixels, like generated tiles, go to `scratch`.
     """
     found = survey_data(
-        settings, classes=classes, task=task, input=input, unlabelled=unlabelled, scratch=scratch, seed=seed
+        settings,
+        classes=classes,
+        task=task,
+        input=input,
+        labelled=labelled,
+        given=given,
+        scratch=scratch,
+        seed=seed,
     )
     refuse(found.problems)
     return found.catalogue
@@ -59,15 +68,20 @@ def survey_data(
     classes: Sequence[str] = (),
     task: str | None = None,
     input: str | None = None,
-    unlabelled: Sequence[str] = (),
+    labelled: bool = True,
+    given: GivenData | None = None,
     scratch: Path | None = None,
     seed: int = 0,
 ) -> Survey:
     """Like `read_catalogue`, but problems with rows are returned instead of raised."""
     if settings.path is not None and settings.medmnist is not None:
         raise DataError("data.path and data.medmnist are both set. Keep one.")
-    generated = settings.path is None and settings.medmnist is None
-    if settings.path is not None:
+    generated = settings.path is None and settings.medmnist is None and given is None
+    if given is not None:
+        if scratch is None:
+            raise ValueError("Data from Python needs a scratch folder.")
+        listing = given.listing(settings, classes, scratch)
+    elif settings.path is not None:
         listing = _list_path(settings.path, settings, classes)
     elif settings.medmnist is not None:
         listing = medmnist.list_archive(medmnist.fetch(settings.medmnist, settings.medmnist_size))
@@ -78,11 +92,13 @@ def survey_data(
     else:
         listing = list_generated(settings.generated, seed, classes, scratch)
         # What the settings say about labels and ids is meant for real data.
-        settings = DataSettings(val_fraction=settings.val_fraction, test_fraction=settings.test_fraction)
+        settings = DataSettings(
+            **settings.model_dump(include={"val_fraction", "test_fraction", "unlabelled"})
+        )
     input = input or infer_input(listing)
     if not generated:
         listing = gather_cases(listing, INPUTS[input], settings)
-    found = survey(listing, settings, Wanted(tuple(classes), task, tuple(unlabelled)), generated=generated)
+    found = survey(listing, settings, Wanted(tuple(classes), task, labelled), generated=generated)
     return replace(found, catalogue=replace(found.catalogue, input=input))
 
 

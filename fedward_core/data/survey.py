@@ -11,7 +11,6 @@ from fedward_core.data.problems import WHOLE, Problem, Remarks
 from fedward_core.data.spelling import is_missing, name_key, plain_number, usual_spellings
 from fedward_core.data.splits import assign_splits
 from fedward_core.settings import DataSettings
-from fedward_core.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,6 @@ def survey(listing: Listing, settings: DataSettings, wanted: Wanted, *, generate
         if entry.fault:
             remarks.problem(position, *entry.fault)
     labelling = read_labels(listing, settings, wanted, remarks)
-    if labelling.task not in TASKS:
-        remarks.problem(
-            WHOLE, "task", f"The labels are {labelling.task}: several labels for an image, or grades."
-        )
     sites = _sites(entries)
     people = identify(entries, sites, settings, remarks)
     splits = assign_splits(listing, people.ids, settings, remarks)
@@ -69,7 +64,7 @@ def survey(listing: Listing, settings: DataSettings, wanted: Wanted, *, generate
         labelling.task,
     )
     patients = len({patient for patient, entry in zip(people.ids, entries, strict=True) if entry.image})
-    return Survey(entries, catalogue, sorted(remarks.problems), patients)
+    return Survey(entries, catalogue.without(settings.unlabelled), sorted(remarks.problems), patients)
 
 
 def _sites(entries: Sequence[Entry]) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from fedward_core.data.class_columns import find_class_columns
@@ -31,21 +31,37 @@ _SPREADSHEET_ERRORS = ("#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!
 def list_table(path: Path, settings: DataSettings, classes: Sequence[str] = ()) -> Listing:
     """One entry for each row of the table at `path`."""
     source, first_row, written_header, rows = _find_header(path, settings.columns)
-    header = tuple(map(tidy, written_header))
     numbered = _read_rows(source, first_row, written_header, rows)
+    root = Path(settings.root).expanduser().absolute() if settings.root else path.parent
+    return list_rows(source, tuple(map(tidy, written_header)), numbered, root, settings, classes)
+
+
+def list_rows(
+    source: str,
+    header: Row,
+    numbered: Sequence[tuple[int, Row]],
+    root: Path,
+    settings: DataSettings,
+    classes: Sequence[str],
+    *,
+    stored: Collection[str] = (),
+) -> Listing:
+    """One entry for each row. An image is a path under `root`, or one of the `stored` references to pixels."""
     cells = [row for _, row in numbered]
     places = place_columns(source, header, cells, settings.columns)
+    if "image" not in places.of:
+        raise _no_header(source, settings.columns, header)
     class_columns: dict[str, int] = {}
     if "label" not in places.of:
         free = {name: at for at, name in enumerate(header) if name and at not in places.of.values()}
         class_columns = find_class_columns(free, cells, classes, settings.aliases)
         if not class_columns:
-            raise _no_header(path, settings.columns, header)
+            raise _no_header(source, settings.columns, header)
     used = [*places.of.values(), *class_columns.values()]
 
-    paths = ImagePaths(path.parent)
+    paths = ImagePaths(root)
     owner_in, group_in = _id_readers(header, places.of)
-    image, label, site, split = (places.of.get(role) for role in ("image", "label", "site", "split"))
+    label, site, split = (places.of.get(role) for role in ("label", "site", "split"))
     entries = []
     for number, row in numbered:
         if not any(row[place] for place in used):
@@ -53,7 +69,9 @@ def list_table(path: Path, settings: DataSettings, classes: Sequence[str] = ()) 
         entry = Entry(f"{source} row {number}", "", "", "" if label is None else row[label], cells=row)
         entry.fault = _unreadable(row, header, used)
         if entry.fault is None:
-            entry.image, entry.name, entry.fault = paths.locate(row[image or 0])
+            written = row[places.of["image"]]
+            found = (written, str(number), None) if written in stored else paths.locate(written)
+            entry.image, entry.name, entry.fault = found
             entry.owner, entry.fallback = owner_in(row), group_in(row)
             entry.case = row[places.of["case"]] if "case" in places.of else ""
             entry.site = "" if site is None else row[site]
@@ -109,7 +127,7 @@ def _tables_with(is_header: Callable[[list[str]], bool], ways: list[Reading]) ->
     return tables
 
 
-def _no_header(path: Path, columns: Columns, found: Sequence[str]) -> DataError:
+def _no_header(path: Path | str, columns: Columns, found: Sequence[str]) -> DataError:
     if columns.label == "label" and any(re.search("mask|segmentation", bare(cell)) for cell in found):
         return DataError(
             f"{path} has a column of masks and none of labels. fedward classifies images and does no "

@@ -8,9 +8,9 @@ from tests.support.image_files import named_table
 class Seen:
     """What a survey found, in forms that are easy to assert on."""
 
-    def __init__(self, path, classes=(), task=None, unlabelled=(), **options):
+    def __init__(self, path, classes=(), task=None, **options):
         settings = DataSettings(path=str(path), **options)
-        found = survey_data(settings, classes=classes, task=task, unlabelled=unlabelled)
+        found = survey_data(settings, classes=classes, task=task)
         self.catalogue = catalogue = found.catalogue
         self.patients = found.patients
         self.problems = "\n".join(problem.text for problem in found.problems)
