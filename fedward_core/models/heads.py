@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -27,6 +28,13 @@ class Centre(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.pad(unit_length(features - self.centre), (0, 1), value=BIAS_INPUT)
+
+
+def with_bias(weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """A centred head's weights, changed so that its bias gives these logits."""
+    rows = weights.reshape(len(logits), -1).copy()
+    rows[:, -1] = logits / BIAS_INPUT
+    return rows.ravel()
 
 
 def build_head(settings: ModelSettings, width: int, classes: int, generator: torch.Generator) -> nn.Module:

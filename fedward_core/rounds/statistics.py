@@ -50,8 +50,16 @@ class StatisticsRound(SumOverPatients):
         mechanism = self.mechanism(self.plan.founding_trainers(self.group)[0], terms.round)
         noise = mechanism.noise_multiplier * placement_of(self.plan).growth(sites) if mechanism else 0.0
         priors, centre = read_statistics(self.plan.task, total, noise=noise)
-        # A head that continues an earlier study was trained around that study's centre.
-        return replace(start, priors=priors, centre=start.centre if len(start.centre) else centre)
+        if len(
+            start.centre
+        ):  # A head that continues an earlier study was trained around that study's centre.
+            return replace(start, priors=priors)
+        logits = self.plan.task.starting_logits(priors)
+        if logits is not None and len(centre):
+            from fedward_core.models.heads import with_bias
+
+            start = replace(start, weights=with_bias(start.weights, logits))
+        return replace(start, priors=priors, centre=centre)
 
 
 def sum_statistics(

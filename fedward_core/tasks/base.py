@@ -79,6 +79,10 @@ class Task(ABC):
         A count under `floor` is lost in the noise. The total is positive, and scales with `counts`.
         """
 
+    def starting_logits(self, priors: np.ndarray) -> np.ndarray | None:
+        """Where a new head's bias should start, once the priors are known. None leaves it at zero."""
+        return None
+
     @abstractmethod
     def balance(self, probabilities: np.ndarray, priors: np.ndarray) -> np.ndarray:
         """The balanced rule: the probabilities as if rare classes were as common as the others."""

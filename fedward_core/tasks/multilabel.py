@@ -79,6 +79,11 @@ class Multilabel(Task):
         negatives = np.maximum(total - unmarked.clip(0) - present, scale * floor)
         return positives / (positives + negatives), total
 
+    def starting_logits(self, priors: np.ndarray) -> np.ndarray:
+        """Started at even odds, rare findings would spend the first rounds' clipped gradients on their biases."""
+        # Rounded, because the last bits of a logarithm differ between machines and every site must agree.
+        return np.round(self.logits(np.asarray(priors, np.float64)), 2)
+
     def balance(self, probabilities: np.ndarray, priors: np.ndarray) -> np.ndarray:
         return self.probabilities(self.logits(probabilities) - self.logits(np.asarray(priors, np.float64)))
 

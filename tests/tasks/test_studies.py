@@ -1,0 +1,106 @@
+"""Each task through a whole study, with data and models given in Python."""
+
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import fedward
+from clients.local_data import examples_of
+from fedward_core.data.generated import generate
+from fedward_core.errors import FedwardError
+from tests.support.studies import HEAD, site_of
+
+TILES = generate(600, seed=0)
+FINDINGS = ["dark", "patchy", "red"]
+
+
+def findings():
+    """Three findings that a tile's colour and contrast show, and so overlap."""
+    pixels = TILES.images.astype(float)
+    measures = np.column_stack([-pixels.mean((1, 2, 3)), pixels.std((1, 2, 3)), pixels[..., 0].mean((1, 2))])
+    return (measures > np.quantile(measures, 0.7, axis=0)).astype(int)
+
+
+def grades():
+    brightness = TILES.images.mean((1, 2, 3))
+    return np.digitize(brightness, np.quantile(brightness, [0.25, 0.5, 0.75]))
+
+
+def tiny_net(classes):
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 4, stride=4), nn.ReLU(), nn.AvgPool2d(7), nn.Flatten(), nn.Linear(8, classes)
+    )
+
+
+@pytest.fixture(scope="module")
+def multilabel(tmp_path_factory):
+    frame = pd.DataFrame(findings(), columns=FINDINGS).assign(
+        image=list(TILES.images), patient=TILES.patients
+    )
+    out = tmp_path_factory.mktemp("multilabel") / "run"
+    options = {"unlabelled": {"hospital-2": ["red"]}, "rounds": 6, "out": out}
+    return fedward.simulate("demo", *HEAD, data=frame, quiet=True, **options)
+
+
+@pytest.fixture(scope="module")
+def ordinal(tmp_path_factory):
+    data = (torch.from_numpy(TILES.images).permute(0, 3, 1, 2), grades(), TILES.patients)
+    options = {"task": "ordinal", "rounds": 2, "out": tmp_path_factory.mktemp("ordinal") / "run"}
+    words = ("partition.hospitals=2", "partition.sites_per_hospital=1", "report.baseline=false")
+    return fedward.simulate("demo", *words, data=data, model=tiny_net, quiet=True, **options)
+
+
+def test_a_multilabel_study_learns_and_reports_each_finding(multilabel):
+    assert (multilabel.plan.settings.task, multilabel.plan.unit) == ("multilabel", "patient")
+    assert multilabel.summary.test.auc > 0.8
+    assert all(name in (multilabel.folder / "report.html").read_text() for name in FINDINGS)
+
+
+def test_a_site_that_does_not_label_a_finding_says_so_in_the_plan_and_holds_no_mark(multilabel):
+    assert [member.unlabelled for member in multilabel.plan.members] == [(), ("red",), ()]
+    marks = [set(examples_of(site_of(multilabel.folder, n), "train").labels[:, 2]) for n in range(3)]
+    assert marks == [{0, 1}, {-1}, {0, 1}]
+
+
+def test_multilabel_predictions_name_every_likely_finding(multilabel, tmp_path):
+    predictions = multilabel.predict(TILES.images[:40])
+    predictions.save(tmp_path / "out.csv")
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert header == ["image", "label", *FINDINGS]
+    for _, label, *given in rows:
+        assert label == "|".join(name for name, p in zip(FINDINGS, given, strict=True) if float(p) >= 0.5)
+    assert {0, 1, 2} <= {len(label.split("|")) if label else 0 for label in predictions.labels}
+
+
+def test_an_ordinal_ensemble_of_a_model_function_answers_the_expected_grade(ordinal):
+    assert ordinal.plan.model_of("hospital-1").name.startswith("python.tiny_net")
+    assert -1 <= ordinal.summary.test.kappa <= 1
+    predictions = ordinal.predict(TILES.images[:6], TILES.images[6])
+    assert predictions.labels == [str(round(row @ np.arange(4))) for row in predictions.probabilities]
+    assert len(predictions.labels) == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": TILES.images}, "tuple of images and labels"),
+        ({"data": (TILES.images, grades()[:5])}, r"lengths \[5, 600\]"),
+        (
+            {"data": pd.DataFrame({"image": ["gone.png"], "label": ["a"]})},
+            'DataFrame row 0: image "gone.png"',
+        ),
+        ({"model": tiny_net(2)}, "function that makes"),
+        ({"model": tiny_net, "engine": "flower"}, "only in this process"),
+        ({"unlabelled": {"north": ["fat"]}, "task": "multilabel"}, "no site or hospital"),
+        ({"unlabelled": {"hospital-1": ["fta"]}, "task": "multilabel"}, "Spell its unlabelled findings"),
+        ({"unlabelled": {"hospital-1": ["fat"]}}, "task=multilabel"),
+    ],
+)
+def test_what_cannot_be_used_is_refused_in_plain_words(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FedwardError, match=message):
+        fedward.simulate("demo", "data.generated=200", **options)
