@@ -101,6 +101,8 @@ def query_near_spellings(sizes: Mapping[str, int], remarks: Remarks) -> None:
             pairs |= set(itertools.pairwise(name for name, key in keys.items() if key in answers))
     for pair in sorted(pairs):
         rare, usual = sorted(pair, key=lambda name: sizes[name])
+        if len(rare) > 4 and rare[:-1] == usual[:-1] and 5 * sizes[rare] > sizes[usual]:
+            continue  # Common names that differ only in their last letter are a series, such as typea and typeb.
         remarks.problem(
             WHOLE,
             "near spellings",

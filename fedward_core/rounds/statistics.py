@@ -55,7 +55,9 @@ class StatisticsRound(SumOverPatients):
         ):  # A head that continues an earlier study was trained around that study's centre.
             return replace(start, priors=priors)
         logits = self.plan.task.starting_logits(priors)
-        if logits is not None and len(centre):
+        # Rounds that send offsets from the first weights would forget the bias, so only the others get it.
+        keeps_weights = len(self.plan.settings.round_kind(self.plan, self.group).carried(start).weights)
+        if logits is not None and len(centre) and keeps_weights:
             from fedward_core.models.heads import with_bias
 
             start = replace(start, weights=with_bias(start.weights, logits))

@@ -75,6 +75,7 @@ def test_near_spellings_are_queried(tmp_path, pair):
         ("luminal A", "luminal B"),
         ("atypical", "typical"),
         ("macrocytic", "microcytic"),
+        ("classa", "classb"),
         ("ccRCC", "chRCC"),
         ("1-2", "12"),
         ("3+4", "4+3"),
