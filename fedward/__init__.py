@@ -14,10 +14,16 @@ if TYPE_CHECKING:
     from fedward.images import read_image
     from fedward.run import Run
     from fedward.simulation import simulate
+    from fedward_core.models.factories import register_model
 
-__all__ = ["FedwardError", "Run", "read_image", "simulate"]
+__all__ = ["FedwardError", "Run", "read_image", "register_model", "simulate"]
 
-_LAZY = {"Run": "fedward.run", "read_image": "fedward.images", "simulate": "fedward.simulation"}
+_LAZY = {
+    "Run": "fedward.run",
+    "read_image": "fedward.images",
+    "register_model": "fedward_core.models.factories",
+    "simulate": "fedward.simulation",
+}
 
 
 def __getattr__(name: str) -> object:

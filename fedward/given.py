@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from fedward_core.data.in_memory import GivenData, split_off_data
 from fedward_core.errors import PlanError
 
+_OWN_OUTPUT: dict[str, object] = {"feature_blocks": [-1], "pooling": ["mean"], "int8": False}
+"""If such a model is frozen, its own output is the features, whatever the study chose for its usual backbone."""
+
 
 def separate(values: Mapping[str, object]) -> tuple[dict[str, object], GivenData | None]:
     """Plain settings, in which each model function is replaced by its name, and any data in memory."""
@@ -40,5 +43,5 @@ def _named(value: object, functions: list[object]) -> object:
 
         functions.append(function)
         # The function makes the starting weights itself, so there is nothing to download.
-        named |= {"name": register_model(function), "pretrained": False}
+        named = _OWN_OUTPUT | named | {"name": register_model(function), "pretrained": False}
     return named

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fedward.given import separate
 from fedward.run import Run
 from fedward_core import bars, state
+from fedward_core.data.in_memory import GivenData
 from fedward_core.errors import StudyError
 from fedward_core.events import Event
 from fedward_core.flower import launch
@@ -22,18 +24,24 @@ from sim.settings import EngineChoice, SimulationSettings
 
 
 def simulate(study: str = "demo", *overrides: str, quiet: bool = False, **settings: object) -> Run:
-    """Run a study, as `fedward simulate` does. Settings are keywords, nested dicts or `KEY=VALUE` words."""
-    return run_simulation(settings_from([f"study={study}", *overrides], settings), quiet=quiet)
+    """Run a study, as `fedward simulate` does. Settings are keywords, nested dicts or `KEY=VALUE` words.
+
+    `data` may also be a DataFrame or arrays, and `model` a function that makes an `nn.Module`: see docs/tasks.md.
+    """
+    plain, given = separate(settings)
+    return run_simulation(settings_from([f"study={study}", *overrides], plain), given=given, quiet=quiet)
 
 
-def run_simulation(settings: SimulationSettings, *, quiet: bool = False) -> Run:
+def run_simulation(
+    settings: SimulationSettings, *, given: GivenData | None = None, quiet: bool = False
+) -> Run:
     """A study that fails raises StudyError with the cause, and keeps its folder."""
     world.claim_folder(settings)
     with ExitStack() as stack:
         stack.enter_context(bars.hidden(quiet))
         # Flower's SuperLink starts up while the plan is checked.
         link = stack.enter_context(_superlink()) if settings.engine == "flower" else None
-        return _finish(world.create(settings), settings.engine, link, quiet=quiet)
+        return _finish(world.create(settings, given), settings.engine, link, quiet=quiet)
 
 
 def resume(run: Path | str, *, engine: EngineChoice = "auto", quiet: bool = False) -> Run:

@@ -4,15 +4,17 @@ import json
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from clients import approval
 from clients.home import Home, SiteSettings
 from clients.policy import Policy
+from fedward_core.data.in_memory import GivenData
 from fedward_core.data.sources import read_catalogue
-from fedward_core.errors import StudyError
+from fedward_core.data.spelling import some
+from fedward_core.errors import PlanError, StudyError
 from fedward_core.files import write_atomically
 from fedward_core.folders import SimulationFolder
 from fedward_core.identity import Identity
@@ -31,8 +33,8 @@ def claim_folder(settings: SimulationSettings) -> Path:
     return run
 
 
-def create(settings: SimulationSettings) -> Path:
-    """Make the run's folder, or refuse the study and leave nothing behind."""
+def create(settings: SimulationSettings, given: GivenData | None = None) -> Path:
+    """Make the run's folder, or refuse the study and leave nothing behind. `given` replaces the named data."""
     # These bring PyTorch, which a wrong folder need not wait for.
     from fedward_core.feasibility import check_plan
     from fedward_core.models.pinning import pin_models
@@ -41,9 +43,15 @@ def create(settings: SimulationSettings) -> Path:
     with _new_folder(claim_folder(settings)) as run:
         files = SimulationFolder(run)
         catalogue = read_catalogue(
-            settings.data, classes=settings.classes, scratch=files.sites, seed=settings.seed
+            settings.data,
+            classes=settings.classes,
+            task=settings.chosen_task,
+            given=given,
+            scratch=files.sites,
+            seed=settings.seed,
         )
         dealt = partition(catalogue, settings.partition, settings.seed)
+        unlabelled = _unlabelled_at(dealt.shares, settings, catalogue.task)
         homes = [_make_home(files.home(place), share) for place, share in enumerate(dealt.shares)]
         coordinator = Identity.generate()
         coordinator.save(files.coordinator_identity)
@@ -52,14 +60,14 @@ def create(settings: SimulationSettings) -> Path:
                 home.add_weights(Path(file))
         start_from = inherit(settings.continue_from, homes) if settings.continue_from else settings.start_from
         plan = Plan.issue(
-            settings.study(classes=catalogue.classes, start_from=start_from),
+            settings.study(classes=catalogue.classes, task=catalogue.task, start_from=start_from),
             coordinator,
             [
                 home.card(
                     len(share.catalogue.split("train")),
                     held_out=share.catalogue.held_out,
                     unit=catalogue.unit,
-                )
+                ).model_copy(update={"unlabelled": unlabelled[share.site]})
                 for home, share in zip(homes, dealt.shares, strict=True)
             ],
         )
@@ -69,7 +77,7 @@ def create(settings: SimulationSettings) -> Path:
             home.save_settings(
                 home.settings.model_copy(update={"policy": Policy.allowing(plan, plan.member(share.site))})
             )
-            approval.approve(home, plan, share.catalogue)
+            approval.approve(home, plan, share.catalogue.without(unlabelled[share.site]))
         write_atomically(files.notes_file, json.dumps(list(dict.fromkeys((*catalogue.notes, *dealt.notes)))))
         plan.save(files.plan_file)
     return run
@@ -95,6 +103,27 @@ def _new_folder(run: Path) -> Iterator[Path]:
         if existed:
             run.mkdir()
         raise
+
+
+def _unlabelled_at(
+    shares: Sequence[Share], settings: SimulationSettings, task: str
+) -> dict[str, tuple[str, ...]]:
+    """The findings that each site declares that it does not label."""
+    declared = settings.unlabelled
+    if strange := declared.keys() - {name for share in shares for name in (share.site, share.hospital)}:
+        sites = some(share.site for share in shares)
+        raise PlanError(
+            f"unlabelled names {some(sorted(strange))}, which is no site or hospital. Choose from {sites}."
+        )
+    if declared and task != "multilabel":
+        raise PlanError("unlabelled is for several findings. Set task=multilabel, or remove it.")
+    everywhere = settings.data.unlabelled
+    return {
+        share.site: tuple(
+            sorted({*everywhere, *declared.get(share.site, ()), *declared.get(share.hospital, ())})
+        )
+        for share in shares
+    }
 
 
 def _make_home(folder: Path, share: Share) -> Home:

@@ -54,6 +54,7 @@ class Description(Schema):
     """Those of the group whose model it is."""
     part_of_ensemble: bool
     generated_data: bool
+    task: str = "multiclass"
     classes: tuple[str, ...]
     priors: tuple[float, ...] | None
     preprocessing: Preprocessing
@@ -92,6 +93,7 @@ def describe(
         hospitals=tuple(dict.fromkeys(site.hospital for site in plan.trainers_of(group))),
         part_of_ensemble=settings.kind == "ensemble",
         generated_data=Catalogue.load(folder / "catalogue.json").generated,
+        task=provenance.blueprint.task,
         classes=provenance.blueprint.classes,
         priors=tuple(finished.state.priors.tolist()) or None,
         preprocessing=Preprocessing(

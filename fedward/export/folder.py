@@ -64,7 +64,8 @@ def _write(folder: Path, classifier: Classifier, description: Description, *, on
     write_model(folder, classifier)
     write_atomically(folder / "config.json", description.model_dump_json(indent=2))
     write_atomically(
-        folder / "README.md", _template("README.md.jinja").render(**dict(description), onnx=onnx)
+        folder / "README.md",
+        _template("README.md.jinja").render(**dict(description), code=classifier.task.plain_code, onnx=onnx),
     )
 
     side = classifier.settings.image_size

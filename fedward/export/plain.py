@@ -9,7 +9,8 @@ from types import ModuleType
 import torch
 from torch import Tensor, nn
 
-from fedward_core.models import pooling, small, towers
+from fedward_core.errors import ModelError
+from fedward_core.models import factories, pooling, small, towers
 from fedward_core.models.bodies import construction_of
 from fedward_core.models.classifier import Classifier
 from fedward_core.models.heads import BIAS_INPUT
@@ -49,6 +50,11 @@ def plain_form(classifier: Classifier) -> PlainForm:
         tensors["centre"] = parts["centre"].get_buffer("centre")
     tensors |= body.state_dict(prefix="body.") | head.state_dict(prefix="head.")
     built = construction_of(body)
+    if classifier.settings.name.startswith(factories.PREFIX) and not built.expression:
+        raise ModelError(
+            "An export builds the model by importing its function, and this one cannot be imported. Move it, "
+            "with its name, to the top level of a module, pass it to fedward.register_model, and export again."
+        )
     imports, code = [f"import {name}" for name in built.imports], []
     if any(isinstance(layer, small.Residual) for layer in body.modules()):
         code.append(_RESIDUAL)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedward_core.errors import ModelError
-from fedward_core.models import published, small
+from fedward_core.models import factories, published, small
 from fedward_core.models.seeding import initialise, seeded
 from fedward_core.models.towers import OpenClipTower, TransformersTower
 from fedward_core.schema import nearest
@@ -82,6 +82,8 @@ def load_body(settings: ModelSettings, seed: int, weights_folder: Path | None) -
             built = _small(settings, file, generator)
         elif settings.name == "alexnet":
             built = _alexnet(file, generator)
+        elif settings.name.startswith(factories.PREFIX):
+            built = _from_factory(settings, file)
         elif published.hub_repository(settings.name):
             built = _from_hub(settings, json.loads((pin and pin.config) or "{}"), file)
         else:
@@ -139,6 +141,15 @@ def _alexnet(file: Path | None, generator: torch.Generator) -> Architecture:
     return Architecture(
         module, IMAGENET_MEAN, IMAGENET_STD, Construction("torchvision.models.alexnet()", ("torchvision",))
     )
+
+
+def _from_factory(settings: ModelSettings, file: Path | None) -> Architecture:
+    if file:
+        raise ModelError(
+            "A model's function makes its own weights. Load them there, and unset weights_sha256."
+        )
+    made = factories.make(settings.name, settings.image_size)
+    return Architecture(made.module, IMAGENET_MEAN, IMAGENET_STD, Construction(made.expression, made.imports))
 
 
 def _from_timm_registry(settings: ModelSettings, file: Path | None) -> Architecture:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,17 @@ from fedward_core.scores.histograms import Tally
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+class PlainCode(NamedTuple):
+    """How an exported model's card reads `logits`, as Python expressions that need only torch."""
+
+    probabilities: str
+    """What is appended to the logits."""
+    labels: str
+    """Each image's answer, from `probabilities` and `CLASSES`."""
+    balanced_labels: str
+    """The same by the balanced rule, which also has `PRIORS`."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class Task(ABC):
     classes: int
 
     # The model
+
+    plain_code: ClassVar[PlainCode]
 
     @property
     def outputs(self) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedward_core.scores.histograms import BINS, Tally, bin_of, with_totals
-from fedward_core.tasks.base import Task
+from fedward_core.tasks.base import PlainCode, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 class Multiclass(Task):
     """Softmax and cross-entropy. The answer is the likeliest class."""
+
+    plain_code = PlainCode(
+        ".softmax(1)",
+        "[CLASSES[index] for index in probabilities.argmax(1)]",
+        "[CLASSES[index] for index in (probabilities / torch.tensor(PRIORS)).argmax(1)]",
+    )
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import cross_entropy

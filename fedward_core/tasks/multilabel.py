@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedward_core.scores.histograms import BINS, Tally
-from fedward_core.tasks.base import Task
+from fedward_core.tasks.base import PlainCode, Task
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +29,11 @@ class Multilabel(Task):
     contributes only its noise to that finding's weights.
     """
 
+    plain_code = PlainCode(
+        ".sigmoid()",
+        '["|".join(name for name, p in zip(CLASSES, row) if p >= 0.5) for row in probabilities]',
+        '["|".join(name for name, p, prior in zip(CLASSES, row, PRIORS) if p >= prior) for row in probabilities]',
+    )
     balanced_sides = ("sensitivity", "specificity")
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedward_core.tasks.base import PlainCode
 from fedward_core.tasks.multiclass import Multiclass
 
 if TYPE_CHECKING:
@@ -18,6 +19,13 @@ class Ordinal(Multiclass):
 
     What is released is counted as for classes, so it has the same bounds.
     """
+
+    plain_code = PlainCode(
+        ".softmax(1)",
+        "[CLASSES[round(float(row @ torch.arange(len(row), dtype=row.dtype)))] for row in probabilities]",
+        "[\n    CLASSES[round(float(row @ torch.arange(len(row), dtype=row.dtype) / row.sum()))]"
+        "\n    for row in probabilities / torch.tensor(PRIORS)\n]",
+    )
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """For each step between two grades, the log loss of the question "is the grade above this step?".

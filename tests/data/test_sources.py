@@ -153,11 +153,7 @@ def test_one_patient_spelled_two_ways_is_one_patient(tmp_path, first, second):
 def test_every_single_label_2d_medmnist_set_loads(tmp_path, monkeypatch, size):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".medmnist").mkdir()
-    sets = {
-        name: info
-        for name, info in medmnist._registry().items()
-        if "3d" not in name and name[:3] not in ("che", "ret")
-    }
+    sets = {name: info for name, info in medmnist._registry().items() if "3d" not in name}
     assert len(sets) == 10
     for name, info in sets.items():
         shape = (size, size, 3)[: 2 if info["n_channels"] == 1 else 3]

@@ -1,11 +1,12 @@
 """Each task through a whole study, with data and models given in Python."""
 
-import csv
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import fedward
@@ -66,24 +67,6 @@ def test_a_site_that_does_not_label_a_finding_says_so_in_the_plan_and_holds_no_m
     assert marks == [{0, 1}, {-1}, {0, 1}]
 
 
-def test_multilabel_predictions_name_every_likely_finding(multilabel, tmp_path):
-    predictions = multilabel.predict(TILES.images[:40])
-    predictions.save(tmp_path / "out.csv")
-    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
-    assert header == ["image", "label", *FINDINGS]
-    for _, label, *given in rows:
-        assert label == "|".join(name for name, p in zip(FINDINGS, given, strict=True) if float(p) >= 0.5)
-    assert {0, 1, 2} <= {len(label.split("|")) if label else 0 for label in predictions.labels}
-
-
-def test_an_ordinal_ensemble_of_a_model_function_answers_the_expected_grade(ordinal):
-    assert ordinal.plan.model_of("hospital-1").name.startswith("python.tiny_net")
-    assert -1 <= ordinal.summary.test.kappa <= 1
-    predictions = ordinal.predict(TILES.images[:6], TILES.images[6])
-    assert predictions.labels == [str(round(row @ np.arange(4))) for row in predictions.probabilities]
-    assert len(predictions.labels) == 7
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -104,3 +87,21 @@ def test_what_cannot_be_used_is_refused_in_plain_words(tmp_path, monkeypatch, op
     monkeypatch.chdir(tmp_path)
     with pytest.raises(FedwardError, match=message):
         fedward.simulate("demo", "data.generated=200", **options)
+
+
+@pytest.mark.parametrize("task", ["multilabel", "ordinal"])
+def test_an_exports_card_gives_the_studys_answers(task, request, tmp_path, monkeypatch):
+    run = request.getfixturevalue(task)
+    folder = run.export(tmp_path / "export")
+    Image.fromarray(TILES.images[0]).save(folder / "image.jpg", "PNG")
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "model", raising=False)
+    code, names = (folder / "README.md").read_text().partition("```python")[2].partition("```")[0], {}
+    exec(code, names)
+    del sys.modules["model"]
+    given, rules, classes = names["probabilities"].numpy(), run.plan.task, np.array(run.plan.settings.classes)
+    for key, scored in (("labels", given), ("balanced_labels", rules.balance(given, names["PRIORS"]))):
+        assert names[key] == ["|".join(classes[rules.indicators(rules.decide(scored))[0] == 1])]
+    if task == "multilabel":
+        assert given == pytest.approx(run.predict(folder / "image.jpg").probabilities, abs=0.02)
