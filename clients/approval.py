@@ -1,6 +1,6 @@
 """Approving a plan: the only way in which a study gets a place in a site's home."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clients.budget.accounts import Account
 from clients.budget.totals import Totals
@@ -47,6 +47,7 @@ def review_plan(home: Home, plan: Plan, catalogue: Catalogue) -> Review:
         )
     if not (known or plan.rehearsal):
         catalogue = without_withdrawn_patients(home, catalogue)
+        catalogue = catalogue if member.trains else _within_declared(catalogue, member.held_out)
     home.settings.policy.check(plan, member, unit=catalogue.unit if catalogue else None)
     if plan.rehearsal:
         if not catalogue.generated:
@@ -100,6 +101,12 @@ def _check_amendment(home: Home, plan: Plan) -> None:
         raise PolicyError(
             "This amendment drops or changes members that the site approved. Do not approve it."
         )
+
+
+def _within_declared(catalogue: Catalogue, held_out: int) -> Catalogue:
+    """A member that releases nothing may as well leave images out, so that its queries show no true count."""
+    kept = [record for split in ("val", "test") for record in catalogue.split(split).records[:held_out]]
+    return replace(catalogue, records=(*catalogue.split("train").records, *kept))
 
 
 def _check_unit(member: Member, catalogue: Catalogue) -> None:

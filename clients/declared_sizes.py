@@ -19,6 +19,8 @@ from fedward_core.schema import Schema
 EPSILON = 1.0
 IMAGES_PER_PATIENT = 4
 """The most that one patient adds to a noised count."""
+INFERENCE_HELD_OUT = 100
+"""What a member for inference only declares. It spends nothing, so its figure cannot come from its data."""
 _SAVED = "declared-sizes.json"
 
 
@@ -30,22 +32,20 @@ class DeclaredSizes(Schema):
     held_out: int
 
 
-def chosen_sizes(home: Home, size: int, held_out: int | None) -> DeclaredSizes:
-    """The operator's figures. A missing `held_out` follows from `size` and the settings, and not from the data."""
-    if held_out is None:
-        data = home.settings.data
-        share = max(data.val_fraction, data.test_fraction) / (1 - data.val_fraction - data.test_fraction)
-        held_out = _up_to_tens(2 * share * size + 20)
-    return DeclaredSizes(size=size, held_out=held_out)
+def chosen_sizes(home: Home, size: int) -> DeclaredSizes:
+    """The operator's `size`, with a bound on the other splits that follows from the settings and not from the data."""
+    data = home.settings.data
+    share = max(data.val_fraction, data.test_fraction) / (1 - data.val_fraction - data.test_fraction)
+    return DeclaredSizes(size=size, held_out=min(_up_to_tens(2 * share * size + 20), 10**9))
 
 
-def noised_sizes(home: Home, catalogue: Catalogue, *, trains: bool = True) -> DeclaredSizes:
+def noised_sizes(home: Home, catalogue: Catalogue) -> DeclaredSizes:
     """Noised counts. They are drawn and charged once in a home's life, and every later card repeats them."""
     path = home.folder / _SAVED
     if not path.exists():
         write_atomically(path, _draw(home, catalogue).model_dump_json())
     sizes = DeclaredSizes.model_validate_json(path.read_bytes())
-    if trains and len(catalogue.split("train")) > SIZE_MARGIN * sizes.size:
+    if len(catalogue.split("train")) > SIZE_MARGIN * sizes.size:
         raise DataError(
             f"The site's noised size, {sizes.size:,}, is too low for its {len(catalogue.split('train')):,} training "
             "images: the data has grown, or its patients have many images each. Choose a round figure with --size."
@@ -66,13 +66,13 @@ def _draw(home: Home, catalogue: Catalogue) -> DeclaredSizes:
 
     counts = [np.minimum(np.bincount(catalogue.split(split).patients), most).sum() for split in SPLITS]
     train, val, test = map(float, mechanism.add_noise(np.array(counts, float)))
-    # A site must not hold more than it declares allows, so both figures lean high where the noise matters.
+    # Approval refuses figures that are too low for the data, so both lean high where the noise matters.
     deviation = noise * most
     sizes = DeclaredSizes(
         size=_up_to_tens(max(train, 2 * deviation)),
         held_out=_up_to_tens(1.2 * max(val, test, 0) + 5 * deviation),
     )
-    home.log("released", study=DECLARED_SIZES, release=DECLARED_SIZES, epsilon=epsilon, **sizes.model_dump())
+    home.log("noised sizes", epsilon=epsilon, size=sizes.size, held_out=sizes.held_out)
     return sizes
 
 

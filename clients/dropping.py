@@ -17,6 +17,7 @@ from fedward_core.data.archives import archive_of
 from fedward_core.data.catalogue import Catalogue, Record
 from fedward_core.data.images import files_of
 from fedward_core.data.people import id_key
+from fedward_core.data.references import name_of
 from fedward_core.errors import DataError
 from fedward_core.files import write_atomically
 from fedward_core.plan import Plan
@@ -116,7 +117,14 @@ def _is_image(typed: str) -> _Test:
     path = os.path.realpath(Path(typed).expanduser())
 
     def matches(record: Record) -> bool:
-        names = [record.image, *(() if archive_of(record.image) else files_of(record.image))]
+        names = [name_of(record.image), *(() if archive_of(record.image) else _files_left(record.image))]
         return any(os.path.realpath(name) == path for name in names)
 
     return matches
+
+
+def _files_left(case: str) -> list[Path]:
+    try:
+        return files_of(case)
+    except (OSError, DataError):  # Its folder is gone.
+        return []

@@ -19,9 +19,10 @@ from clients.policy import Policy
 from fedward_core import loopback
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import PolicyError, StudyError
-from fedward_core.files import append_line, whole_lines, write_atomically
+from fedward_core.files import append_line, write_atomically
 from fedward_core.folders import StudyFolder
 from fedward_core.identity import Identity
+from fedward_core.logs import newest_first
 from fedward_core.plan import Member, Name, Party, Plan
 from fedward_core.schema import Schema
 from fedward_core.settings import MAX_SITES, DataSettings
@@ -225,8 +226,7 @@ class Home:
 
     def _approved_accounts(self) -> list[Account]:
         """What release 0.1 approved here, which its budget did not record. It logged withdrawals."""
-        log = map(json.loads, whole_lines(self.folder / "log.jsonl"))
-        left = {line["study"] for line in log if line["event"] == "withdrew"}
+        left = {line["study"] for line in newest_first(self.folder / "log.jsonl", "withdrew")}
         accounts = [
             self.account_of(plan) for plan in map(self.approved_plan, self.studies()) if not plan.rehearsal
         ]

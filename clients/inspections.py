@@ -10,6 +10,7 @@ from pathlib import Path
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.images import files_of
 from fedward_core.data.inspection import Inspected, inspect_images
+from fedward_core.errors import DataError
 from fedward_core.inputs import Inspection, input_for
 from fedward_core.settings import ModelSettings
 
@@ -25,7 +26,7 @@ def stamp_of(image: str) -> str:
     """
     try:
         statuses = [file.stat() for file in files_of(image)]
-    except OSError:
+    except (OSError, DataError):
         return ""
     return ";".join([f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns} {s.st_ino}" for s in statuses])
 

@@ -9,6 +9,7 @@ from clients.home import Home
 from clients.inspections import Inspector, stamp_of
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.problems import Problem, refuse, summarise
+from fedward_core.data.references import name_of
 from fedward_core.errors import DataError
 from fedward_core.files import write_atomically
 from fedward_core.plan import Plan
@@ -77,7 +78,9 @@ class Inventory:
                     if inspector.stamps[image]
                     else "is gone"
                 )
-                problems.append(Problem(place, f"image {change}", f"{record.row}: {image} {change}."))
+                problems.append(
+                    Problem(place, f"image {change}", f"{record.row}: {name_of(image)} {change}.")
+                )
         if len(problems) < len(suspects):
             self.save()
         if problems:

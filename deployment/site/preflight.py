@@ -9,15 +9,21 @@ from functools import partial
 
 from clients import approval
 from clients.home import Home
+from clients.inspections import Inspector
+from clients.recovery import notice_restore
 from clients.results import Outcome
 from clients.standing import standing_of
 from deployment.link import certificates
 from deployment.link.greetings import VERSION, Greeting
 from deployment.site import setup
+from deployment.site.history import signed_by
 from deployment.site.uplink import uplink
 from fedward_core.data.catalogue import Catalogue
-from fedward_core.errors import BudgetError, FedwardError, StudyError
+from fedward_core.data.problems import refuse
+from fedward_core.errors import BudgetError, FedwardError, PolicyError, StudyError
 from fedward_core.plan import Plan
+from fedward_core.settings import ModelSettings
+from fedward_core.unit import is_narrower
 
 MIN_FREE_BYTES = 2**30
 MIN_VALIDITY = timedelta(days=30)
@@ -75,11 +81,21 @@ def _data(home: Home) -> str:
     if training and not any(training) and not setup.names_data(home):
         return "None is named, and no approved study needs any."
     catalogue = setup.own_catalogue(home)
-    return f"{len(catalogue):,} images of {', '.join(catalogue.classes)}."
+    inspector = Inspector(
+        ModelSettings.parse({"decoding": 2, "input": catalogue.input}, source="The data"), home.cache
+    )
+    refuse(inspector.inspect_catalogue(catalogue).problems)
+    found = f"{len(catalogue):,} images of {', '.join(catalogue.classes)}, which all decode."
+    if is_narrower(catalogue.unit, home.settings.policy.narrowest_unit):
+        raise PolicyError(
+            f"{found} But ε could protect only one {catalogue.unit}, so studies would be refused. Name each image's "
+            f"patient in the data, or accept that with policy.narrowest_unit: {catalogue.unit} in site.yaml."
+        )
+    return f"{found} ε protects one {catalogue.unit}."
 
 
 def _budget(home: Home) -> str:
-    home.budget.require_not_restored()
+    notice_restore(home, signed_by(home)[0])
     totals = home.totals()
     if totals.share(totals.spent) == 1:
         raise BudgetError(f"{totals.in_words()} policy.max_epsilon_total allows no further study.")

@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 from clients.home import Home, Services
+from clients.recovery import notice_restore
 from clients.site import Site
 from clients.standing import standing_of
+from contracts.own_records import own_records
 from deployment.link import lifetime, metrics
 from deployment.link.cards import Endpoint
 from deployment.link.console import server
@@ -18,7 +20,7 @@ from deployment.site.setup import approved_plans
 from deployment.site.status import SiteStatus
 from deployment.site.supernode import SuperNode
 from deployment.site.uplink import Uplink, uplink
-from fedward_core.errors import FedwardError
+from fedward_core.errors import BudgetError, FedwardError
 from fedward_core.plan import Plan
 from fedward_core.text import printable
 
@@ -33,6 +35,7 @@ class Resident:
         self._serving: dict[str, threading.Event] = {}
         """What stops the serving of each ensemble, by its plan's digest."""
         self._state = ""
+        self._has_read_ledger = False
 
     def serve(self) -> NoReturn:
         try:
@@ -65,8 +68,20 @@ class Resident:
             return
         self._say("connected", f"Connected to {self._link.route}.")
         self._node.follow(welcome.superlink)
+        self._notice_restore()
         for plan in self._inbox.receive(self._link, welcome.studies):
             print(printable(f'The plan "{plan.settings.name}" waits for approval.'), flush=True)
+
+    def _notice_restore(self) -> None:
+        """Once after starting, so that the status and new approval pages are true even if no study is running."""
+        if not self._has_read_ledger:
+            with suppress(FedwardError):  # A chain that is still starting is read at the next greeting.
+                signed = own_records(self._link.services().rpc, self._home.identity.address)
+                self._has_read_ledger = True
+                try:
+                    notice_restore(self._home, signed)
+                except BudgetError as error:
+                    print(printable(str(error)), flush=True)
 
     def _serve_models(self) -> None:
         """For each ensemble that the site has joined, under the plan that it last approved."""

@@ -1,8 +1,8 @@
 """What a site's administrator does before a study: make the home, join a consortium, and read the data."""
 
-import math
 from pathlib import Path
 
+from clients.declared_sizes import INFERENCE_HELD_OUT, chosen_sizes, noised_sizes
 from clients.home import Home, SiteSettings
 from deployment.link import certificates
 from deployment.link.cards import Consortium, SiteCard
@@ -44,14 +44,16 @@ def consortium_of(home: Home) -> Consortium:
     return Consortium.load(path)
 
 
-def card_of(home: Home, size: int | None, *, trains: bool) -> SiteCard:
-    """The declared size is public and not noised, so by default it has two significant digits."""
-    catalogue = own_catalogue(home) if names_data(home) or (trains and size is None) else Catalogue((), ())
-    if size is None:
-        size = int(float(f"{len(catalogue.split('train')):.2g}")) if trains else 0
-    step = 10 ** max(1, len(str(catalogue.held_out)) - 2)
-    held_out = math.ceil(catalogue.held_out / step) * step
-    party = home.card(size, held_out=held_out, trains=trains, unit=catalogue.unit if catalogue else None)
+def card_of(home: Home, size: int | None, *, held_out: int | None = None, trains: bool) -> SiteCard:
+    """The site's signed card. Without a `size`, a site that trains declares noised counts, and pays for them once."""
+    is_noised = trains and size is None
+    catalogue = own_catalogue(home) if names_data(home) or is_noised else Catalogue((), ())
+    sizes = noised_sizes(home, catalogue) if is_noised else chosen_sizes(home, size or 0)
+    if held_out is None:
+        held_out = sizes.held_out if trains else INFERENCE_HELD_OUT * names_data(home)
+    party = home.card(
+        sizes.size, held_out=held_out, trains=trains, unit=catalogue.unit if catalogue else None
+    )
     certificate = certificates.certificate_in(home.folder)
     return SiteCard(party=party, certificate=certificate).signed(home.identity)
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from clients import approval
 from clients.home import Home
+from clients.recovery import notice_restore
 from deployment.site.approval_page import Signature, page_for
+from deployment.site.history import signed_by
 from deployment.site.preflight import check_plan_here
 from deployment.site.setup import catalogue_for
 from fedward_core.errors import FedwardError, PolicyError
@@ -21,6 +23,7 @@ def sign(home: Home, plan: Plan, approver: str) -> Path:
     approver = " ".join(approver.split())
     if not 0 < len(approver) <= MAX_NAME_LENGTH:
         raise PolicyError(f"Give the approver's name and role, in at most {MAX_NAME_LENGTH} characters.")
+    notice_restore(home, signed_by(home)[0])
     catalogue = catalogue_for(home, plan)
     check_plan_here(home, plan, catalogue)
     path = signed_page(home, plan)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward.commands import Commands, command, family, site_plans
+from fedward.commands import Commands, command, family, site_care, site_plans
 from fedward.commands.monitoring import add_monitoring, metrics_address
 from fedward.commands.site_arguments import home_of, refuse_inside, study_of
 from fedward_core.errors import LedgerError, StudyError
@@ -46,7 +46,10 @@ def add_commands(commands: Commands) -> None:
     parser = add(card)
     for each in (parser, joining):
         each.add_argument(
-            "--size", type=int, help="training images to declare; by default their rounded count"
+            "--size", type=int, help="training images to declare; by default their noised count"
+        )
+        each.add_argument(
+            "--held-out", type=int, help="a bound to declare on the validation images, and on the test images"
         )
         each.add_argument(
             "--inference-only", action="store_true", help="use the models without training them"
@@ -56,13 +59,14 @@ def add_commands(commands: Commands) -> None:
     add(weights).add_argument("file", type=Path, metavar="FILE.safetensors")
 
     site_plans.add_commands(add)
+    site_care.add_commands(add)
 
     for run in (check, data, console):
         add(run)
     add_monitoring(add(start))
     add(status).add_argument("--json", action="store_true", help="print one JSON object")
     revoking, claiming = add(revoke), add(claim)
-    for parser in (revoking, add(withdraw), claiming):
+    for parser in (revoking, claiming):
         parser.add_argument("study", metavar="STUDY", help="its name, or the start of its id")
     revoking.add_argument("site", metavar="SITE")
     claiming.add_argument(
@@ -98,7 +102,13 @@ def join(arguments: Namespace) -> None:
         given = input("Invitation: ") if sys.stdin.isatty() else sys.stdin.read(2**16)
     if arguments.consortium == "-" or PREFIX in given.lower():
         home, consortium = _accept_invitation(arguments, given)
-    elif arguments.data or arguments.accept_unit or arguments.size or arguments.inference_only:
+    elif (
+        arguments.data
+        or arguments.accept_unit
+        or arguments.size
+        or arguments.held_out
+        or arguments.inference_only
+    ):
         raise StudyError(f"These options go with an invitation, which starts with {PREFIX}. Copy all of it.")
     else:
         home, consortium = home_of(arguments), Consortium.load(Path(given))
@@ -134,9 +144,10 @@ def _accept_invitation(arguments: Namespace, text: str) -> tuple["Home", "Consor
 def _card(home: "Home", arguments: Namespace) -> "SiteCard":
     from deployment.site.setup import card_of
 
-    if not 0 <= (arguments.size or 0) <= 10**9:
-        raise StudyError(f"--size is {arguments.size}. Give a number of images, up to a billion.")
-    return card_of(home, arguments.size, trains=not arguments.inference_only)
+    for option, count in (("--size", arguments.size), ("--held-out", arguments.held_out)):
+        if not 0 <= (count or 0) <= 10**9:
+            raise StudyError(f"{option} is {count}. Give a number of images, up to a billion.")
+    return card_of(home, arguments.size, held_out=arguments.held_out, trains=not arguments.inference_only)
 
 
 def card(arguments: Namespace) -> None:
@@ -215,17 +226,6 @@ def revoke(arguments: Namespace) -> None:
     print(
         printable(f"{arguments.site} is revoked." if gone else "The vote is recorded. It needs a majority.")
     )
-
-
-def withdraw(arguments: Namespace) -> None:
-    """Leave a study for good. The site keeps what it has earned, and the others change their key."""
-    from deployment.site.ledger import ledger_of
-
-    home, plan = study_of(arguments)
-    with ledger_of(home, plan) as ledger:
-        ledger.withdraw()
-    home.log("withdrew", study=plan.study_id)
-    print("The site has left the study.")
 
 
 def claim(arguments: Namespace) -> None:

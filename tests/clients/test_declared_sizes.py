@@ -7,6 +7,7 @@ import pytest
 
 from clients import declared_sizes
 from clients.declared_sizes import IMAGES_PER_PATIENT, chosen_sizes, noised_sizes
+from fedward_core.data.catalogue import Catalogue
 from fedward_core.dp import randomness
 from fedward_core.dp.accounting import epsilon_of
 from fedward_core.dp.mechanism import Mechanism
@@ -54,5 +55,10 @@ def test_size_that_cannot_be_paid_for_or_is_far_too_low_is_refused(desk):
 
 
 def test_chosen_sizes_cost_nothing(desk):
-    assert (chosen_sizes(desk.home, 700, None).held_out, chosen_sizes(desk.home, 700, 5).held_out) == (320, 5)
+    assert chosen_sizes(desk.home, 700).held_out == 320
     assert not desk.home.budget.accounts()
+
+
+def test_member_for_inference_only_scores_no_more_images_than_it_declared(desk):
+    plan = desk.approve(plan=desk.plan("kind=ensemble", card=desk.home.card(0, held_out=1, trains=False)))
+    assert Catalogue.load(desk.home.files_of(plan.study_id).catalogue_file).held_out == 1
