@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fedward_core.data import medmnist
-from fedward_core.data.catalogue import Catalogue
+from fedward_core.data.catalogue import SPLITS, Catalogue
 from fedward_core.data.generated import generate
 from fedward_core.data.images import read_images
 from fedward_core.data.sources import find_images, read_catalogue
@@ -150,17 +150,22 @@ def test_one_patient_spelled_two_ways_is_one_patient(tmp_path, first, second):
 
 
 @pytest.mark.parametrize("size", [28, 64, 128, 224])
-def test_every_single_label_2d_medmnist_set_loads(tmp_path, monkeypatch, size):
+def test_every_2d_medmnist_set_loads_with_its_task(tmp_path, monkeypatch, size):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".medmnist").mkdir()
     sets = {name: info for name, info in medmnist._registry().items() if "3d" not in name}
-    assert len(sets) == 10
+    assert len(sets) == 12
     for name, info in sets.items():
-        shape = (size, size, 3)[: 2 if info["n_channels"] == 1 else 3]
-        archive(tmp_path / ".medmnist" / f"{name}{f'_{size}' * (size != 28)}.npz", shape, len(info["label"]))
+        shape, classes = (size, size, 3)[: 2 if info["n_channels"] == 1 else 3], len(info["label"])
+        marks = {
+            f"{split}_labels": np.eye(classes, dtype=np.uint8) for split in SPLITS if name == "chestmnist"
+        }
+        archive(tmp_path / ".medmnist" / f"{name}{f'_{size}' * (size != 28)}.npz", shape, classes, **marks)
         test = read_catalogue(DataSettings(medmnist=name, medmnist_size=size)).split("test")
+        assert test.task == {"chestmnist": "multilabel", "retinamnist": "ordinal"}.get(name, "multiclass")
+        assert [test.names_of(record.label) for record in test.records] == [[each] for each in test.classes]
         assert test.classes == tuple(info["label"].values())
-        assert (read_images(test.images, 32) == test.labels[:, None, None, None]).all()
+        assert (read_images(test.images, 32) == np.arange(classes)[:, None, None, None]).all()
 
 
 @pytest.mark.parametrize("size", [28, 64])
