@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
-from fedward_core.errors import IntegrityError, StaleError
+from fedward_core.errors import StaleError
 from fedward_core.files import write_atomically
 from fedward_core.identity import Identity
 from fedward_core.pairing import MaskKey
@@ -41,10 +40,7 @@ class Pairs:
     def _secret(self, private: PrivateKey, peer: str, key: MaskKey) -> bytes:
         if (peer, key) not in self._secrets:
             key.verify(self._plan, self._plan.member(peer))
-            try:
-                self._secrets[peer, key] = Box(private, PublicKey(bytes.fromhex(key.public))).shared_key()
-            except CryptoError:
-                raise IntegrityError(f"The mask key of {peer} is not a usable key.") from None
+            self._secrets[peer, key] = Box(private, PublicKey(bytes.fromhex(key.public))).shared_key()
         return self._secrets[peer, key]
 
     def _keys(self) -> tuple[PrivateKey, MaskKey]:

@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Self
 
+from nacl.bindings import crypto_scalarmult
+from nacl.exceptions import CryptoError
 from pydantic import Field
 
 from fedward_core.errors import IntegrityError
@@ -27,6 +29,10 @@ class MaskKey(Schema):
     def verify(self, plan: Plan, owner: Member) -> None:
         if signer_of(_statement(plan, self.public), bytes.fromhex(self.signature)) != owner.address:
             raise IntegrityError(f"The mask key given for {owner.name} is not signed by it for this study.")
+        try:
+            crypto_scalarmult(bytes(32), bytes.fromhex(self.public))  # It refuses points of small order.
+        except CryptoError:
+            raise IntegrityError(f"The mask key of {owner.name} is not a usable key.") from None
 
 
 def pairing_of(plan: Plan, keys: Mapping[str, MaskKey]) -> str:

@@ -47,6 +47,8 @@ class StudyStrategy(Strategy):
         """Run the study, or what is left of it, then close its ledger and write its summary."""
         result, rounds = Result(), self.study.plan.settings.rounds
         with conducted(self.study):
+            self.study.obey_operator()
+            self.study.enter("running")
             tidy_store(self.study)
             joining.gather(self.study, grid)
             for number in Schedule(self.study.plan).rounds:

@@ -22,8 +22,6 @@ def conducted(study: Study) -> Iterator[None]:
     started = time.monotonic()
     try:
         try:
-            study.obey_operator()
-            study.enter("running")
             yield
         except Interrupted as interruption:
             _stop(study, interruption, time.monotonic() - started)

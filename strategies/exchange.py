@@ -8,6 +8,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedward_core import messages
+from fedward_core.errors import IntegrityError
 from fedward_core.events import Event, Phase
 from fedward_core.flower.replies import OFFLINE, SILENT, cause_of_error
 from fedward_core.messages import Instruction, Reply
@@ -96,7 +97,7 @@ class Exchange:
 
     def _take(self, site: str, message: Message, *, awaited: bool) -> bool:
         reply = messages.reply_in(message)
-        if reply is None or reply.refusal or reply.site != site:
+        if reply is None or reply.refusal or reply.site != site or not self._has_usable_key(reply):
             self._fail(site, _cause(message, reply), awaited=awaited)
             return False
         self.study.attendance.heard(reply)
@@ -106,6 +107,16 @@ class Exchange:
             if reply.epsilon is not None:
                 self._epsilon = max(self._epsilon or 0, reply.epsilon)
         return awaited
+
+    def _has_usable_key(self, reply: Reply) -> bool:
+        """Every other site would refuse a round with a bad mask key, so it is turned away here."""
+        study = self.study
+        try:
+            if reply.mask_key and reply.mask_key != study.attendance.mask_keys.get(reply.site):
+                reply.mask_key.verify(study.plan, study.plan.member(reply.site))
+        except IntegrityError:
+            return False
+        return True
 
     def _fail(self, site: str, cause: str, *, awaited: bool) -> None:
         self.study.attendance.missed(site, was_silent=cause in (SILENT, OFFLINE))

@@ -23,8 +23,11 @@ class MaskedAggregation(BfvAggregation):
     def _masks(
         self, encoding: Encoding, terms: RoundTerms, member: Member, pair_secrets: Mapping[str, bytes]
     ) -> Iterator[NDArray[np.uint64]]:
-        """The terms name the round, its parent, key and members. Their `pairing` covers the plan, and so t."""
         if {member.name, *pair_secrets} != set(terms.members):
             raise PolicyError("A masked update needs a secret with each other site of its round.")
-        context = b"%s %d %s" % (encoding.width.name.encode(), encoding.length, terms.to_bytes())
-        return Mask(member.name, pair_secrets, context).blocks()
+        return Mask(member.name, pair_secrets, mask_context(encoding, terms)).blocks()
+
+
+def mask_context(encoding: Encoding, terms: RoundTerms) -> bytes:
+    """The terms name the round, its parent, key and members. Their `pairing` covers the plan, and so t."""
+    return b"%s %d %s" % (encoding.width.name.encode(), encoding.length, terms.to_bytes())

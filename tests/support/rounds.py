@@ -58,10 +58,14 @@ def joined(tmp_path, *overrides):
     run = create(tmp_path, *overrides)
     with opened(run) as study:
         joining.gather(study, grid := LocalGrid())
-        for group in strategy_for(study).groups:
+        groups = {group.name: group for group in strategy_for(study).groups}
+        for group in groups.values():
             group.provide_keys(grid)
         restart_sites(run)
-        yield Joined(run, study, [site_of(run, index) for index in range(len(study.plan.members))])
+        sites = [site_of(run, index) for index in range(len(study.plan.members))]
+        for site in sites:
+            site.accept_keys(groups[site.group].keys_for(site.member), frozenset())
+        yield Joined(run, study, sites)
     restart_sites(run)
 
 
