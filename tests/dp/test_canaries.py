@@ -8,7 +8,10 @@ from scipy import optimize, stats
 
 from clients.local_data import model_of, start_of
 from clients.versions import open_version
+from fedward_core.data.sources import read_catalogue
 from fedward_core.dp import randomness
+from fedward_core.settings import DataSettings
+from fedward_core.tasks import TASKS
 from fedward_core.training.inputs import Inputs
 from tests.support.studies import JOINT, run_study, site_of
 
@@ -18,12 +21,18 @@ PLACEMENTS = {
     "shared": ("privacy.noise=shared", "training.exchange=gradients", "training.batch_size=null"),
     "coordinator": ("privacy.noise=coordinator", "training.exchange=gradients", "training.batch_size=null"),
 }
+LABELS = {"multiclass": ("0", "1"), "multilabel": ("a|b", "c", "b"), "ordinal": ("0", "1", "2")}
+AUDITS = [
+    *((placement, "multiclass") for placement in PLACEMENTS),
+    *(pytest.param("shared", task, marks=pytest.mark.slow) for task in TASKS if task != "multiclass"),
+]
 
 
-def audited_epsilon(tmp_path, placement):
+def audited_epsilon(tmp_path, placement, task):
     """Plant each canary by a coin toss, then guess from the finished model which were planted."""
     random = np.random.default_rng(0)
-    planted, labels = random.random(CANARIES) < 0.5, np.arange(CANARIES) % 2
+    planted = random.random(CANARIES) < 0.5
+    labels = np.resize(LABELS[task], CANARIES)
     images = [str(tmp_path / f"{index}.png") for index in range(CANARIES)]
     for path in images:
         Image.fromarray(random.choice(np.uint8([0, 255]), (28, 28, 3))).save(path)
@@ -33,6 +42,7 @@ def audited_epsilon(tmp_path, placement):
     ]
     (tmp_path / "labels.csv").write_text("\n".join(["image,label,split", *rows]))
     settings = (
+        f"task={task}",
         "rounds=3",
         "training.learning_rate=0.02",
         "training.augment=false",
@@ -47,8 +57,9 @@ def audited_epsilon(tmp_path, placement):
     model, start = model_of(site := site_of(run)), start_of(site)
     network, inputs = start.load_into(model).private.eval(), Inputs(model, images, tmp_path)
     gradients = []
-    for index, label in enumerate(labels):
-        loss = -network(inputs.take(np.array([index]))).log_softmax(1)[0, label]
+    table = read_catalogue(DataSettings(path=str(tmp_path / "labels.csv")), task=task)
+    for index, label in enumerate(torch.from_numpy(table.labels)):
+        loss = model.task.loss(network(inputs.take(np.array([index]))), label[None])
         gradient = torch.cat(
             [part.flatten() for part in torch.autograd.grad(loss, network.trainable().values())]
         )
@@ -65,12 +76,12 @@ def audited_epsilon(tmp_path, placement):
     return optimize.brentq(surprise, 0, 20) if surprise(0) < 0 else 0.0
 
 
-@pytest.mark.parametrize("placement", PLACEMENTS)
-def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement):
-    assert audited_epsilon(tmp_path, placement) < CLAIM
+@pytest.mark.parametrize(("placement", "task"), AUDITS)
+def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement, task):
+    assert audited_epsilon(tmp_path, placement, task) < CLAIM
 
 
-@pytest.mark.parametrize("placement", PLACEMENTS)
-def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, monkeypatch):
+@pytest.mark.parametrize(("placement", "task"), AUDITS)
+def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, task, monkeypatch):
     monkeypatch.setattr(randomness, "gaussian", np.zeros)
-    assert audited_epsilon(tmp_path, placement) > CLAIM
+    assert audited_epsilon(tmp_path, placement, task) > CLAIM
