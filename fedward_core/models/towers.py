@@ -14,7 +14,7 @@ class TransformersTower(nn.Module):
         import transformers
 
         described = transformers.AutoConfig.for_model(**config)
-        kind = transformers.MODEL_MAPPING[type(described)]
+        kind: Any = transformers.MODEL_MAPPING[type(described)]
         options = _accepted(kind.__init__, add_pooling_layer=False)
         lacking = []
         if weights is None:

@@ -39,7 +39,9 @@ def linear_gradient_sum(
 
     head = model.private[-1]
     weight = torch.column_stack([part.detach() for part in head.parameters()])
-    logits = torch.cat([block @ weight.T for block in inputs.blocks])[: len(layout.images)].requires_grad_()
+    logits = torch.cat([(weight @ block.T).T for block in inputs.blocks])[
+        : len(layout.images)
+    ].requires_grad_()
     with torch.enable_grad():
         loss = model.task.loss(logits, torch.from_numpy(examples.labels[layout.images]).long())
     (residuals,) = torch.autograd.grad(loss, logits)

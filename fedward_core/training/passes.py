@@ -17,6 +17,8 @@ def rows_per_pass(input_shape: tuple[int, ...]) -> int:
     if len(input_shape) == 1:
         return 512
     side = input_shape[-1]
+    if side <= 32 and len(input_shape) == 3:
+        return 80  # A step of 64 images expected then nearly always takes one pass.
     return 32 if side <= 64 else 16 if side <= 320 else 4
 
 
@@ -38,7 +40,12 @@ class Pass:
 
     def per_row(self, values: Tensor) -> Tensor:
         """Repeat each patient's value for each of their rows."""
-        return values.repeat_interleave(torch.from_numpy(self.counts).to(values.device))
+        return values[self.owners.to(values.device)]
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """The patient of each row, numbered from 0 within this pass."""
+        return torch.from_numpy(np.repeat(np.arange(len(self.counts)), self.counts))
 
     @cached_property
     def _runs(self) -> list[tuple[int, int]]:

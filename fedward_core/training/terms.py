@@ -12,6 +12,9 @@ from fedward_core.training.passes import Pass
 CANCELLATION_SLACK = 2.0**-16
 """256 float32 roundings, relative to the size that a factored gradient would have if nothing cancelled."""
 
+_SMALL = 1024
+"""Up to this many values, the count of calls to torch matters more than the count of copies."""
+
 
 class Explicit:
     """The gradients written out."""
@@ -19,6 +22,9 @@ class Explicit:
     def __init__(self, per_image: Tensor, layout: Pass, shape: torch.Size, *, product: bool = False) -> None:
         self._shape, self._product = shape, product
         self._values = per_image.new_empty((len(layout.counts), *per_image.shape[1:]), dtype=torch.float32)
+        if shape.numel() <= _SMALL and per_image.is_cpu:
+            self._values.zero_().index_add_(0, layout.owners, per_image[: len(layout.images)].float())
+            return
         runs = list(layout.by_patient(per_image))
         for run, target in zip(runs, self._values.split([len(run) for run in runs]), strict=True):
             target.copy_(run[:, 0] if run.shape[1] == 1 else run.float().sum(1))

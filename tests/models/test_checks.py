@@ -65,8 +65,8 @@ class Queries(nn.Linear):
     """Its input is a table with as many rows as a pass, and has nothing to do with the batch."""
 
     def forward(self, values):
-        table = torch.linspace(-1, 1, 32 * 8).view(32, 8)
-        return values[:, :32] @ super().forward(table)
+        table = torch.linspace(-1, 1, 80 * 8).view(80, 8)
+        return values[:, :80] @ super().forward(table)
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def test_batch_size_of_the_network_never_depends_on_the_data(tmp_path):
     model.private.register_forward_pre_hook(lambda _, inputs: shapes.add(inputs[0].shape))
     for patients in (None, np.array([3])):
         gradient_sum(model, examples, patients, clip=1, augment=True)
-    assert shapes == {(32, 3, 28, 28)}
+    assert shapes == {(80, 3, 28, 28)}
 
 
 def test_nobody_sums_to_zero(tmp_path):
