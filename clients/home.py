@@ -100,6 +100,7 @@ class Home:
             held_out=held_out,
             trains=trains,
             unit=unit,
+            unlabelled=settings.data.unlabelled,
             **keys,
         )
 

@@ -42,6 +42,8 @@ class Figures(Schema):
     balanced_accuracy: float | None
     auc: float | None
     recall: dict[str, float | None]
+    class_auc: dict[str, float | None] = Field(default_factory=dict)
+    """Each class or finding against the rest."""
     kappa: float | None = Field(default=None, exclude_if=lambda value: value is None)
     mean_absolute_error: float | None = Field(default=None, exclude_if=lambda value: value is None)
     intervals: dict[str, Interval] = Field(default_factory=dict)
@@ -65,6 +67,10 @@ class Figures(Schema):
                 "images": scores.cases,
                 **{key: found and found.value for key, found in figures.items()},
                 "recall": {name: found and found.value for name, found in recall.items()},
+                "class_auc": {
+                    name: each.auc and each.auc.value
+                    for name, each in zip(classes, scores.classes, strict=True)
+                },
                 "intervals": {key: found.interval for key, found in figures.items() if found},
                 "recall_intervals": {name: found.interval for name, found in recall.items() if found},
                 "left_out": [classes[index] for index in scores.left_out],

@@ -47,7 +47,8 @@ def consortium_of(home: Home) -> Consortium:
 def card_of(home: Home, size: int | None, *, held_out: int | None = None, trains: bool) -> SiteCard:
     """The site's signed card. Without a `size`, a site that trains declares noised counts, and pays for them once."""
     is_noised = trains and size is None
-    catalogue = own_catalogue(home) if names_data(home) or is_noised else Catalogue((), ())
+    has_data = names_data(home) or is_noised
+    catalogue = _read(home, own_data(home), labelled=False) if has_data else Catalogue((), ())
     sizes = noised_sizes(home, catalogue) if is_noised else chosen_sizes(home, size or 0)
     if held_out is None:
         held_out = sizes.held_out if trains else INFERENCE_HELD_OUT * names_data(home)
@@ -82,10 +83,17 @@ def catalogue_for(home: Home, plan: Plan) -> Catalogue:
         return Catalogue.load(frozen)
     if plan.rehearsal:
         data = DataSettings.parse({"generated": member.size}, source="The rehearsal")
-        return _read(home, data, classes)
+        return _read(home, data, plan)
     if not member.trains and not names_data(home):
-        return Catalogue(classes, ())
-    return own_catalogue(home, classes)
+        return Catalogue(classes, (), task=plan.settings.task)
+    data = own_data(home)
+    undeclared = sorted(set(data.unlabelled) - set(member.unlabelled))
+    if undeclared and plan.settings.task == "multilabel":
+        raise PolicyError(
+            f"This site does not label {', '.join(undeclared)}, but its card in the plan does not say so. "
+            "Send a new card, and ask for a new plan."
+        )
+    return _read(home, data.model_copy(update={"unlabelled": member.unlabelled}), plan)
 
 
 def names_data(home: Home) -> bool:
@@ -93,22 +101,32 @@ def names_data(home: Home) -> bool:
     return any((data.path, data.medmnist, data.generated))
 
 
-def own_catalogue(home: Home, classes: tuple[str, ...] = ()) -> Catalogue:
-    return _read(home, own_data(home), classes)
+def own_catalogue(home: Home) -> Catalogue:
+    """The site's images, with the classes and task that the data itself shows."""
+    return _read(home, own_data(home))
 
 
 def own_data(home: Home) -> DataSettings:
-    """`data` in site.yaml, with its path made absolute."""
+    """`data` in site.yaml, with its paths made absolute."""
     data = home.settings.data
     if not names_data(home):
         raise DataError(f"The site names no images. Set data.path in {home.folder / 'site.yaml'}.")
-    if data.path:  # Relative to the file that names it, whatever the working directory.
-        data = data.model_copy(update={"path": str(home.folder / Path(data.path).expanduser())})
-    return data
+    # Relative to the file that names them, whatever the working directory.
+    written = {"path": data.path, "root": data.root}
+    return data.model_copy(
+        update={key: str(home.folder / Path(path).expanduser()) for key, path in written.items() if path}
+    )
 
 
-def _read(home: Home, data: DataSettings, classes: tuple[str, ...]) -> Catalogue:
+def _read(home: Home, data: DataSettings, plan: Plan | None = None, *, labelled: bool = True) -> Catalogue:
     from fedward_core.data.sources import read_catalogue
 
-    seed = int(home.identity.address[-8:], 16)
-    return read_catalogue(data, classes=classes, scratch=home.folder / "generated", seed=seed)
+    return read_catalogue(
+        data,
+        classes=plan.settings.classes if plan else (),
+        task=plan.settings.task if plan else None,
+        input=plan.settings.model.input if plan else None,
+        labelled=labelled,
+        scratch=home.folder / "generated",
+        seed=int(home.identity.address[-8:], 16),
+    )

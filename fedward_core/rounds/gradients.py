@@ -95,7 +95,8 @@ class GradientsRound(SumOverPatients, TrainingRound):
         settings = self.plan.settings
         rate = settings.training.learning_rate
         if rate is None:
-            gain = _LARGEST_STEP
+            allowed = self.plan.task.steps_per_case * sum(site.size for site in self._founders)
+            gain = min(_LARGEST_STEP, 2 * allowed / settings.rounds)
             if noise := self._noise_in_mean():
                 gain = min(gain, _NOISE_ALLOWANCE / (noise * math.sqrt(settings.rounds / 3)))
             rate = gain * (1 - settings.training.momentum)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
@@ -40,6 +41,8 @@ class Task(ABC):
     # The model
 
     plain_code: ClassVar[PlainCode]
+    steps_per_case: ClassVar[float] = math.inf
+    """A linear head's derived step sizes add up to at most this for each training case. It acts like scikit-learn's C."""
 
     @property
     def outputs(self) -> int:
@@ -104,6 +107,9 @@ class Task(ABC):
 
     balanced_sides: ClassVar[tuple[Literal["sensitivity", "specificity"], ...]] = ("sensitivity",)
     """Balanced accuracy is the mean of these over the classes."""
+
+    decisive_metric: ClassVar[Literal["accuracy", "auc"]] = "accuracy"
+    """The figure by which the report says that one model is better than another."""
 
     @abstractmethod
     def indicators(self, labels: np.ndarray) -> np.ndarray:

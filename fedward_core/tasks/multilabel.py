@@ -35,6 +35,8 @@ class Multilabel(Task):
         '["|".join(name for name, p, prior in zip(CLASSES, row, PRIORS) if p >= prior) for row in probabilities]',
     )
     balanced_sides = ("sensitivity", "specificity")
+    decisive_metric = "auc"  # Naming no finding at all is accurate, when findings are rare.
+    steps_per_case = 5.0  # With more, a head learns the few positives of a rare finding by heart.
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         from torch.nn.functional import binary_cross_entropy_with_logits

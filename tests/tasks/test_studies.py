@@ -58,7 +58,13 @@ def ordinal(tmp_path_factory):
 def test_a_multilabel_study_learns_and_reports_each_finding(multilabel):
     assert (multilabel.plan.settings.task, multilabel.plan.unit) == ("multilabel", "patient")
     assert multilabel.summary.test.auc > 0.8
-    assert all(name in (multilabel.folder / "report.html").read_text() for name in FINDINGS)
+    assert np.mean(list(multilabel.summary.test.class_auc.values())) == pytest.approx(
+        multilabel.summary.test.auc
+    )
+    table = (
+        (multilabel.folder / "report.html").read_text().partition('id="findings"')[2].partition("</table>")[0]
+    )
+    assert all(text in table for text in (*FINDINGS, "Balanced rule: sensitivity"))
 
 
 def test_a_site_that_does_not_label_a_finding_says_so_in_the_plan_and_holds_no_mark(multilabel):
