@@ -42,7 +42,7 @@ class Task(ABC):
 
     plain_code: ClassVar[PlainCode]
     steps_per_case: ClassVar[float] = math.inf
-    """A linear head's derived step sizes add up to at most this for each training case. It acts like scikit-learn's C."""
+    """A linear head's derived step sizes add up to at most this per training case, like scikit-learn's C."""
 
     @property
     def outputs(self) -> int:
