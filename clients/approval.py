@@ -40,7 +40,7 @@ def review_plan(home: Home, plan: Plan, catalogue: Catalogue) -> Review:
     notice_restore(home, {})
     if known := home.files_of(plan.study_id).exists():
         _check_amendment(home, plan)
-    elif plan.contract == 1 and member.trains:
+    elif 1 in (plan.format, plan.contract) and member.trains:
         raise PolicyError(
             "Release 0.1 issued this plan, so it lacks today's protections. "
             "Ask the coordinator to upgrade fedward and to issue it again."
@@ -72,6 +72,8 @@ def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
     The first approval also freezes the list of images, so that no patient changes split during the study.
     """
     review = review_plan(home, plan, catalogue)
+    if shortfall := lacking_confirmations(home, plan, review.member):
+        raise PolicyError(shortfall)
     files = home.files_of(plan.study_id)
     if not files.exists():
         review.catalogue.save(files.catalogue_file)
@@ -82,6 +84,22 @@ def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
     _reserve(home, plan, review.member, review.catalogue)
     plan.save(files.plan_file)
     home.log("approved", study=plan.study_id, plan=plan.digest)
+
+
+def lacking_confirmations(home: Home, plan: Plan, member: Member) -> str | None:
+    """Why the site would refuse every masked sum of this plan, if it would.
+
+    The coordinator could have invented any hospital whose keys are unconfirmed, so each counts as a colluder.
+    """
+    unconfirmed = home.unconfirmed(plan)
+    confirmed = len({each.hospital for each in plan.members if each.trains} - unconfirmed)
+    if not (member.trains and plan.hides_updates) or confirmed >= plan.colluders + 2:
+        return None
+    return (
+        f"The plan needs the confirmed keys of {plan.colluders + 2} hospitals, and this site has {confirmed}, counting "
+        f"its own. Ask {', '.join(sorted(unconfirmed))} for their fingerprints, not through the coordinator, and "
+        "record them with `fedward site confirm`."
+    )
 
 
 def _own_entry(home: Home, plan: Plan) -> Member:

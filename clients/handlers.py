@@ -149,9 +149,13 @@ def evaluate(site: Site, _: Evaluate, __: bytes | None) -> Answer:
 def sum_scores(site: Site, instruction: SumScores, _: bytes | None) -> Answer:
     if (scored := Scored.load(site.folder)) is None:
         raise StudyError("The site has not scored the finished model yet.")
+    is_current = len(scored.labels) == len(
+        site.catalogue.split("test")
+    )  # A patient may have been dropped since.
+    probabilities = scored.probabilities if is_current else scoring.score_test_split(site)
     names = FEDERATED, BALANCED
     rows = releases.masked_test_histograms(
-        site, [scored.probabilities[name] for name in names], instruction.mask_keys
+        site, [probabilities[name] for name in names], instruction.mask_keys
     )
     _finish(site)
     return Answer(_reply(site, masked_histograms=dict(zip(names, rows.tolist(), strict=True))))

@@ -3,13 +3,15 @@
 import errno
 import sqlite3
 import traceback
+from contextlib import suppress
 
 from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
+from clients import readiness
 from clients.open_sites import home_for, site_for
-from clients.standing import require_in_force
-from fedward_core.errors import DISK_FULL, FedwardError, LedgerError
+from clients.standing import require_in_force, standing_of
+from fedward_core.errors import DISK_FULL, FedwardError, LedgerError, PolicyError
 from fedward_core.messages import Instruction, Join, Reply, Train, answer, blob_in, instruction_in, reply_in
 from fedward_core.store import digest_of
 
@@ -34,9 +36,19 @@ def keep_errors_home(message: Message, context: Context, call_next: ClientAppCal
 
 
 def require_approval(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """Refuse a plan that the site has not approved, or that its policy no longer allows."""
+    """Refuse a plan that is not, or no longer, approved; a restored home; and images that are not as approved."""
     site = site_for(message, context)
-    require_in_force(site.home, site.plan, site.member)
+    try:
+        require_in_force(site.home, site.plan, site.member)
+    except PolicyError:
+        if site.has_joined and standing_of(site.home, site.plan) == "withdrawn":
+            with suppress(
+                FedwardError
+            ):  # The ledger never heard of it, or has forgotten, and the others wait.
+                site.ledger.withdraw()
+        raise
+    readiness.require_current_home(site)
+    readiness.require_approved_images(site)
     return call_next(message, context)
 
 

@@ -61,11 +61,22 @@ def earlier_model(site: Site) -> FinishedModel | None:
 
 
 def examples_of(site: Site, split: Split) -> Examples:
+    catalogue = site.catalogue
+
     def load() -> Examples:
-        part = site.catalogue.split(split)
+        part = catalogue.split(split)
         return Examples(Inputs(model_of(site), part.images, site.home.cache), part.labels, part.patients)
 
-    return site.remember((Examples, split), load)
+    # With the length, examples that were still loading while a patient was dropped are never used afterwards.
+    return site.remember((Examples, split, len(catalogue)), load)
+
+
+def forget_examples(site: Site) -> None:
+    """Have the site read its list of images again, because some were dropped."""
+    vars(site).pop("catalogue", None)
+    for key in list(site.memory):
+        if isinstance(key, tuple) and key[0] is Examples:
+            del site.memory[key]
 
 
 def _built(site: Site, group: str) -> tuple[Classifier, State]:

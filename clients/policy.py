@@ -1,5 +1,6 @@
 """A site's standing policy: what it refuses, whatever a plan or a message says."""
 
+from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
@@ -7,10 +8,10 @@ from pydantic import Field
 
 from fedward_core.dp.placement import placement_of
 from fedward_core.errors import PolicyError
-from fedward_core.models.published import REDIRECTS, download_hosts
+from fedward_core.models.published import REDIRECTS, download_hosts, handed_digest
 from fedward_core.plan import Member, Plan
 from fedward_core.schema import Schema
-from fedward_core.settings import Count, Delta, Positive
+from fedward_core.settings import Count, Delta, ModelSettings, Positive
 from fedward_core.unit import Unit, is_narrower
 
 
@@ -29,6 +30,8 @@ class Policy(Schema):
     """The least that ε may protect. Choose `lesion`, `case` or `image` only if the data cannot name patients."""
     allow_coordinator_noise: bool = False
     """Accept studies in which the site sends sums without noise, and trusts the coordinator to add it."""
+    min_colluders: Count = 1
+    """With shared noise, the fewest hospitals that ε must hold against when they collude with the coordinator."""
     require_encryption: bool = True
     """Refuse studies whose coordinator would see updates."""
     min_hospitals: Count = 3
@@ -49,11 +52,18 @@ class Policy(Schema):
             allow_coordinator_noise=placement_of(plan).trusts_coordinator,
             require_encryption=plan.settings.encryption.enabled,
             min_hospitals=plan.min_hospitals,
-            allowed_hosts=tuple(sorted(hosts_contacted(plan, member))),
+            allowed_hosts=tuple(
+                sorted(_ledger_hosts(plan, member).union(*map(download_hosts, _models(plan))))
+            ),
         )
 
-    def check(self, plan: Plan, member: Member, *, unit: Unit | None = None) -> None:
-        """Raise one error that names every rule that the plan breaks. `unit` is that of the site's own data."""
+    def check(
+        self, plan: Plan, member: Member, *, unit: Unit | None = None, weights: Path | None = None
+    ) -> None:
+        """Raise one error that names every rule that the plan breaks.
+
+        `unit` is that of the site's own data, and `weights` is as in `hosts_contacted`.
+        """
         privacy = plan.settings.privacy
         faults = self._trust_faults(plan, member, unit or member.unit)
         if self.require_privacy and not privacy.enabled:
@@ -71,7 +81,7 @@ class Policy(Schema):
                 f"a round may have {plan.min_hospitals} hospitals (policy.min_hospitals is {self.min_hospitals})"
             )
         allowed = {*self.allowed_hosts, *(REDIRECTS.get(host) for host in self.allowed_hosts)}
-        for host in sorted(hosts_contacted(plan, member) - allowed):
+        for host in sorted(hosts_contacted(plan, member, weights) - allowed):
             faults.append(f"the site would contact {host} (policy.allowed_hosts)")
         if faults:
             raise PolicyError(
@@ -91,6 +101,10 @@ class Policy(Schema):
             )
         if placement_of(plan).trusts_coordinator and not self.allow_coordinator_noise:
             faults.append("the coordinator would add the noise (policy.allow_coordinator_noise)")
+        if placement_of(plan).shares_noise and plan.colluders < self.min_colluders:
+            faults.append(
+                f"ε would hold only against {placement_of(plan).against} (policy.min_colluders is {self.min_colluders})"
+            )
         return faults
 
     def allows_host(self, url: str) -> bool:
@@ -103,14 +117,27 @@ class Policy(Schema):
         return self.min_hospitals if shared else 1
 
 
-def hosts_contacted(plan: Plan, member: Member) -> set[str]:
-    """Whom the plan makes this site contact, besides the coordinator."""
-    ledger = plan.settings.ledger
-    hosts = {_host_of(rpc) for rpc in (ledger.rpc, ledger.hospital_rpc.get(member.hospital)) if rpc}
-    # Scoring another hospital's head takes that hospital's public backbone.
-    for group in plan.groups:
-        hosts |= download_hosts(plan.model_of(group))
+def hosts_contacted(plan: Plan, member: Member, weights: Path | None = None) -> set[str]:
+    """Whom the plan makes this site contact, besides the coordinator.
+
+    Weights that the coordinator hands over need no download, unless they are missing from the folder `weights`.
+    """
+    hosts = _ledger_hosts(plan, member)
+    for model in _models(plan):
+        digest = handed_digest(model)
+        if digest is None or (weights and not (weights / f"{digest}.safetensors").exists()):
+            hosts |= download_hosts(model)
     return hosts
+
+
+def _models(plan: Plan) -> list[ModelSettings]:
+    """Scoring another hospital's head takes that hospital's public backbone, so a site may need them all."""
+    return [plan.model_of(group) for group in plan.groups]
+
+
+def _ledger_hosts(plan: Plan, member: Member) -> set[str]:
+    ledger = plan.settings.ledger
+    return {_host_of(rpc) for rpc in (ledger.rpc, ledger.hospital_rpc.get(member.hospital)) if rpc}
 
 
 def _host_of(url: str) -> str:

@@ -78,7 +78,7 @@ class Site:
     def ledger(self) -> Ledger:
         if not self.has_joined:
             raise LedgerError(f"{self.member.name} has not registered for this study.")
-        rpc = self._rpc()
+        rpc = self.rpc
         if self._ledger is None or self._ledger[0] != rpc:
             deployment = Deployment.model_validate_json(self.files.ledger_file.read_bytes())
             self._ledger = rpc, Ledger(self.plan, deployment, rpc, self.identity)
@@ -88,7 +88,7 @@ class Site:
         """Check the contracts against the plan, then hold the coordinator to them for good."""
         path = self.files.ledger_file
         if not self.has_joined:
-            Ledger(self.plan, deployment, self._rpc(), self.identity).verify()
+            Ledger(self.plan, deployment, self.rpc, self.identity).verify()
             write_atomically(path, deployment.model_dump_json())
         elif Deployment.model_validate_json(path.read_bytes()) != deployment:
             raise IntegrityError("The coordinator names other contracts than those this site joined.")
@@ -113,7 +113,9 @@ class Site:
             )
             self._accepted = keys
 
-    def _rpc(self) -> str:
+    @property
+    def rpc(self) -> str:
+        """Where the site reaches the consortium's chain."""
         return self.plan.settings.ledger.rpc or self.home.services.rpc
 
 

@@ -24,7 +24,7 @@ def require_in_force(home: Home, plan: Plan, member: Member) -> None:
     """Refuse a study that the site has left or that its policy no longer allows, and any study after a restore."""
     refuse_withdrawn(home, plan)
     home.budget.require_not_restored()
-    home.settings.policy.check(plan, member)
+    home.settings.policy.check(plan, member, weights=home.weights)
 
 
 def refuse_withdrawn(home: Home, plan: Plan) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from clients.approval import Review
+from clients.approval import Review, lacking_confirmations
 from clients.budget.accounts import Account, Splits, detection_rate, study_epsilon
 from clients.budget.totals import Total, bound_in_words
 from clients.home import Home
@@ -95,13 +95,14 @@ class Wording:
             if unconfirmed := sorted(self._home.unconfirmed(self._plan)):
                 cautions.append(
                     f"Nobody here has confirmed the keys of {', '.join(unconfirmed)}, so the coordinator could have "
-                    "made them up. Compare the fingerprints below with their owners."
+                    "made them up. Each counts as a further colluder. "
+                    "Compare the fingerprints below with their owners."
                 )
             if missing := [
                 title.lower() for key, title in _ABOUT.items() if not getattr(settings.about, key)
             ]:
                 cautions.append(f"The plan does not state: {', '.join(missing)}. Ask for a plan that does.")
-        return cautions
+        return [*cautions, *filter(None, [lacking_confirmations(self._home, self._plan, self._member)])]
 
     def sections(self) -> list[Section]:
         """The page's tables, in order."""
@@ -158,7 +159,11 @@ class Wording:
         if left == self._account.committed():
             collusion = f"Still ε = {privacy.epsilon:g}, because this site adds all of its own noise."
         elif math.isfinite(epsilon_left):
-            collusion = f"Only this site's own part of the noise is left, which gives ε = {epsilon_left:.3g}."
+            collusion = (
+                f"ε = {epsilon_left:.3g} instead of {privacy.epsilon:g}. Each hospital adds only a part of "
+                "the noise, and "
+                "then only this hospital's own part would be left."
+            )
         else:
             collusion = "No ε holds: together they can read this site's updates without noise."
         return [
@@ -228,13 +233,21 @@ class Wording:
         ]
         if member.trains and plan.group_of(member) in plan.training_groups:
             holders = "The member sites" if settings.kind == "joint" else f"The sites of {member.hospital}"
-            if settings.encryption.enabled:
+            if plan.hides_updates:
+                readers = (
+                    f"{holders}, as a sum over at least {plan.min_hospitals} hospitals. The coordinator adds them up "
+                    "and holds no key. Masks hide this site's own part even if the coordinator colludes with "
+                    f"{plan.colluders} hospital{'s' * (plan.colluders > 1)}."
+                )
+            elif settings.encryption.enabled:
                 readers = f"{holders}, as a sum. The coordinator adds them up and holds no key."
             else:
                 readers = f"THE COORDINATOR, as they are not encrypted. {holders} get their sum."
             where = (
                 "by the coordinator, once summed" if placement_of(self._plan).trusts_coordinator else "here"
             )
+            if placement_of(plan).shares_noise:
+                where = "by all hospitals together"
             how = f"noised {where}" if settings.privacy.enabled else "EXACT"
             rows.append(
                 (

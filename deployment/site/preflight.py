@@ -57,6 +57,7 @@ def check_plan_here(home: Home, plan: Plan, catalogue: Catalogue) -> None:
     from fedward_core.feasibility import check_plan
 
     member = approval.check(home, plan, catalogue)
+    home.settings.policy.check(plan, member, weights=home.weights)
     check_plan(plan, home.weights)
     if plan.group_of(member):
         earlier_model(Site(home, plan))

@@ -11,6 +11,7 @@ from fedward_core.plan import Plan
 from tests.support.homes import GRADIENTS, Desk
 from tests.support.plans import member
 
+SHARED = (*GRADIENTS, "privacy.noise=shared")
 COORDINATOR = (*GRADIENTS, "privacy.noise=coordinator")
 
 
@@ -88,7 +89,8 @@ def test_withdrawal_holds_before_the_study_starts_and_for_good(desk):
             approval.approve(desk.home, again, desk.catalogue)
 
 
-def test_key_is_confirmed_for_one_hospital_and_each_site_needs_its_own(desk):
+def test_key_is_confirmed_for_one_hospital_and_each_site_needs_its_own(tmp_path):
+    desk = Desk(tmp_path, confirmed=False)
     south, east, west = desk.others
     desk.home.confirm(south)
     desk.home.confirm(east)
@@ -96,3 +98,33 @@ def test_key_is_confirmed_for_one_hospital_and_each_site_needs_its_own(desk):
     desk.others = [south, east.model_copy(update={"hospital": "moved"}), member("second", hospital="north")]
     assert desk.home.unconfirmed(desk.plan()) == {"moved", "north"}
     assert not desk.home.is_confirmed(west)
+
+
+def test_unconfirmed_hospitals_count_as_colluders(tmp_path):
+    desk = Desk(tmp_path, confirmed=False)
+    desk.home.confirm(desk.others[0])
+    with pytest.raises(PolicyError, match=r"keys of 3 hospitals, and this site has 2.*east, west"):
+        desk.approve(*SHARED)
+    assert not desk.home.budget.accounts()
+    desk.home.confirm(desk.others[1])
+    desk.approve(*SHARED)
+    with pytest.raises(PolicyError, match="keys of 4 hospitals"):
+        desk.approve(*SHARED, "privacy.colluders=2")
+
+
+def test_policy_can_demand_more_colluders(desk):
+    desk.set_policy(min_colluders=2)
+    with pytest.raises(PolicyError, match="min_colluders"):
+        desk.approve(*SHARED)
+    desk.approve(*SHARED, "privacy.colluders=2")
+    desk.approve(*GRADIENTS)
+
+
+def test_weights_that_the_coordinator_hands_over_need_no_host_once_they_are_here(desk):
+    pin = f"{{source: 'timm/resnet18.a1_in1k', file: model.safetensors, sha256: '{'a' * 64}'}}"
+    plan = desk.approve("model.name=resnet18", "model.pretrained=true", f"model.pin={pin}")
+    with pytest.raises(PolicyError, match=r"huggingface\.co"):
+        require_in_force(desk.home, plan, plan.members[0])
+    desk.home.weights.mkdir()
+    (desk.home.weights / f"{'a' * 64}.safetensors").touch()
+    require_in_force(desk.home, plan, plan.members[0])

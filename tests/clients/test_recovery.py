@@ -1,4 +1,4 @@
-"""A home that comes back from a backup. `tests/strategies/test_restore.py` does the same against a real chain."""
+"""A home that comes back from a backup. `tests/strategies/test_site_care.py` does the same against a real chain."""
 
 import shutil
 

@@ -1,7 +1,9 @@
 """The page that a privacy officer signs."""
 
 import json
+import re
 
+import dp_accounting
 import pytest
 
 from deployment.coordinator.home import CoordinatorHome
@@ -12,6 +14,7 @@ from fedward_core.errors import BudgetError, PolicyError
 from fedward_core.identity import Identity
 from fedward_core.plan import DealerParty
 from tests.support.homes import GRADIENTS, Desk
+from tests.support.plans import member
 
 ABOUT = {
     "purpose": "<script>triage</script>",
@@ -41,7 +44,7 @@ def page_of(desk, *overrides, **more):
 
 
 def test_page_states_the_plans_terms_the_true_unit_and_the_members_as_text(desk):
-    desk.home.confirm(desk.others[0])
+    desk.others[1:] = [member("east", unit="patient"), member("west", unit="patient")]
     plan = desk.plan(*GRADIENTS, *(f"about.{key}={text}" for key, text in ABOUT.items()))
     page = page_for(desk.home, plan, desk.catalogue)
     html = page.html()
@@ -57,7 +60,8 @@ def test_page_states_the_plans_terms_the_true_unit_and_the_members_as_text(desk)
     assert spelled(plan.digest) in html
     assert "<script>" not in html
     assert "per patient" not in html
-    assert len(page.cautions) == 2
+    assert len(page.cautions) == 3
+    assert "site confirm" in page.cautions[2]
     assert "several lesions is protected less" in page.cautions[0]
     assert "keys of east, west," in page.cautions[1]
     assert not desk.home.budget.accounts()
@@ -76,6 +80,14 @@ def test_each_page_counts_what_earlier_approvals_reserved(desk):
 
 def test_page_says_what_holds_if_all_others_collude_and_what_the_plan_leaves_out(desk):
     assert "Still ε = 8" in page_of(desk).html()
+    # Four hospitals and one colluder: each adds a third of the variance. The figure is dp-accounting's.
+    left = dp_accounting.get_epsilon_gaussian(dp_accounting.get_sigma_gaussian(8, 1e-5) / 3**0.5, 1e-5)
+    shared = page_of(desk, *GRADIENTS, "privacy.noise=shared").html()
+    stated = re.search(
+        r"(?s)ε = (\S+) instead of 8.*collude</th><td>All studies together: ε = ([\d.]+)\.<", shared
+    )
+    assert list(map(float, stated.groups())) == pytest.approx([left, left], abs=0.1)
+    assert "with any one hospital" in shared
     page = page_of(desk, *GRADIENTS, "privacy.noise=coordinator")
     assert "No ε holds" in page.html()
     assert "does not state: purpose, responsible person" in page.cautions[-1]

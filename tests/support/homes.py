@@ -20,7 +20,7 @@ GRADIENTS = ("training.exchange=gradients", "training.batch_size=null")
 class Desk:
     """A home, and twelve small images of six patients: four for training, one for validation, one for testing."""
 
-    def __init__(self, folder, *, unit="patient", **policy):
+    def __init__(self, folder, *, unit="patient", confirmed=True, **policy):
         self.home = Home.create(
             folder / "home", SiteSettings(name="north", hospital="north", policy=Policy(**policy))
         )
@@ -32,6 +32,8 @@ class Desk:
         self.catalogue = Catalogue(("a", "b"), tuple(records), unit=unit, unit_source='the column "id"')
         self.others = [member(name, unit="patient") for name in ("south", "east", "west")]
         self._settings = {}
+        for other in self.others if confirmed else ():
+            self.home.confirm(other)
 
     def plan(self, *overrides, card=None, **more):
         """A new plan each time, with three other hospitals."""
