@@ -2,7 +2,7 @@
 
 Weights are random and images are generated. CPU time is summed over all processes, from sharing the inputs
 to opening the logits. Sharing the weights happens once a session, and is shown apart. The ratio is the worst
-among the cases, against the faster of CrypTen's two max-pools. `--wide-area` times fedward alone on slow links.
+among the cases, against the faster of CrypTen's two maximums. `--wide-area` times fedward alone on slow links.
 """
 
 import argparse
@@ -22,13 +22,16 @@ from fedward_core.settings import ModelSettings
 
 CASES = {"net": (28, 32), "resnet18": (100, 2), "alexnet": (100, 4)}
 """Image size and batch. CrypTen's time per image is why the batches are small."""
+LARGE_CASES = {"vit_tiny_patch16_224": (224, 1), "densenet121": (224, 1)}
+"""These run with two parties unless more are asked for, and only against CrypTen's faster maximum."""
+ALL_CASES = CASES | LARGE_CASES
 CLASSES = 9
 TOLERANCE = 1e-3
 
 
 def prepare(name: str, images: int) -> tuple[nn.Module, np.ndarray]:
     """A model whose BatchNorm layers fit the inputs, as after training, and a batch."""
-    size = CASES[name][0]
+    size = ALL_CASES[name][0]
     generator = torch.Generator().manual_seed(0)
     settings = ModelSettings(name=name, image_size=size)
     module = build(settings, CLASSES, 0, private_training=False).for_encryption()
@@ -56,7 +59,7 @@ def show(label: str, cost: Cost, images: int) -> None:
 
 
 def compare(name: str, parties: int) -> dict[str, Any]:
-    images = CASES[name][1]
+    images = ALL_CASES[name][1]
     module, inputs = prepare(name, images)
     plain = module(torch.tensor(inputs)).numpy()
     print(f"{name}, {parties} parties, batch of {images}; per image:")
@@ -65,6 +68,8 @@ def compare(name: str, parties: int) -> dict[str, Any]:
     show("  first batch", first, images)
     peers = {}
     for label, lean in (("CrypTen stock", False), ("CrypTen lean", True)):
+        if name in LARGE_CASES and not lean:
+            continue
         peers[label] = mpc_crypten.measure(module, inputs, parties, lean=lean)
         show(label, peers[label][0], images)
     peer, peer_logits = min(peers.values(), key=lambda result: result[0].cpu)
@@ -98,8 +103,8 @@ def time_wide_area(name: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--parties", nargs="+", type=int, choices=range(2, 6), default=[2, 3])
+    parser.add_argument("--models", nargs="+", choices=ALL_CASES, default=list(ALL_CASES))
+    parser.add_argument("--parties", nargs="+", type=int, choices=range(2, 6), help="2 and 3 by default")
     parser.add_argument("--wide-area", action="store_true", help="30 ms and 100 Mbit/s from site to dealer")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -108,7 +113,11 @@ def main() -> None:
             time_wide_area(name)
         return
     mpc_crypten.load()
-    cases = [compare(name, parties) for name in arguments.models for parties in arguments.parties]
+    cases = [
+        compare(name, parties)
+        for name in arguments.models
+        for parties in arguments.parties or ([2] if name in LARGE_CASES else [2, 3])
+    ]
     print(json.dumps({"ratio": min(case["ratio"] for case in cases), "cases": cases}))
 
 

@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
+from timm.layers import BatchNormAct2d
 from torch import fx, nn
 from torch.fx.experimental.optimization import fuse
+from torch.nn import functional
 
 from benchmarks.mpc_cost import Cost, forked, reply
 
@@ -37,7 +39,7 @@ def load() -> Any:
 
 def measure(module: nn.Module, inputs: np.ndarray, parties: int, *, lean: bool) -> tuple[Cost, np.ndarray]:
     """One batch, with BatchNorm folded. Starting up and sharing the weights are not timed."""
-    folded = fx.symbolic_trace(fuse(copy.deepcopy(module)))
+    folded = fx.symbolic_trace(fuse(_in_plain_layers(module)))
     with tempfile.TemporaryDirectory() as folder:
         roles = [partial(_run, folded, inputs, lean, folder, parties, rank) for rank in range(parties + 1)]
         with forked(roles) as pipes:
@@ -49,6 +51,19 @@ def measure(module: nn.Module, inputs: np.ndarray, parties: int, *, lean: bool) 
             wall = time.perf_counter() - start
             cpu, sent = (np.array([_usage(process) for process in processes]) - before).T
     return Cost(float(cpu.sum()), wall, int(sent[:parties].max()), int(sent[parties]), rounds), logits
+
+
+def _in_plain_layers(module: nn.Module) -> nn.Module:
+    """A copy in which attention is spelled out, and BatchNorm stands apart from its ReLU so that it can fold."""
+    module = copy.deepcopy(module)
+    for name, layer in list(module.named_modules()):
+        if hasattr(layer, "fused_attn"):
+            vars(layer)["fused_attn"] = False
+        if isinstance(layer, BatchNormAct2d):
+            norm = nn.BatchNorm2d(layer.num_features, layer.eps).eval()
+            norm.load_state_dict(layer.state_dict())
+            module.set_submodule(name, nn.Sequential(norm, nn.ReLU()))
+    return module
 
 
 def _usage(process: psutil.Process) -> tuple[float, int]:
@@ -88,13 +103,35 @@ class _Encrypted(fx.Interpreter):
 
     def __init__(self, model: fx.GraphModule, crypten: Any, lean: bool) -> None:
         super().__init__(model)
-        self._crypten, self._lean = crypten, lean
+        self._crypten = crypten
+        self._lean = lean
+        weights = {name: value.detach() for name, value in model.named_parameters()}
+        for name, norm in model.named_modules():
+            if isinstance(norm, nn.BatchNorm2d) and norm.running_var is not None:
+                weights[f"{name}.weight"] = factor = norm.weight / (norm.running_var + norm.eps).sqrt()
+                weights[f"{name}.bias"] = norm.bias - factor * norm.running_mean
         self._shares = {
-            name: crypten.cryptensor(value, src=OWNER) for name, value in model.named_parameters()
+            name: crypten.cryptensor(value.detach(), src=OWNER) for name, value in weights.items()
         }
 
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return self._shares[target]
+
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is torch.cat:
+            return self._crypten.cat(*args, **kwargs)
+        if target is functional.layer_norm:
+            x, _, weight, bias, eps = args + tuple(kwargs.values())
+            x = x - x.mean(-1, keepdim=True)
+            return x * (x.square().mean(-1, keepdim=True) + eps).inv_sqrt() * weight + bias
         return args[0].flatten(1) if target is torch.flatten else target(*args, **kwargs)
+
+    def call_method(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target == "softmax" and self._lean:
+            powers = (args[0] - self._largest(args[0].permute(3, 0, 1, 2)).unsqueeze(-1)).exp()
+            with self._crypten.cfg.temp_override({"functions.reciprocal_all_pos": True}):
+                return powers * powers.sum(-1, keepdim=True).reciprocal()
+        return super().call_method(target, args, kwargs)
 
     def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
         (x,), layer = args, self.fetch_attr(target)
@@ -102,7 +139,14 @@ class _Encrypted(fx.Interpreter):
         bias: Any = self._shares.get(f"{target}.bias")
         match layer:
             case nn.Conv2d():
-                return x.conv2d(weight, stride=layer.stride, padding=layer.padding) + bias.view(-1, 1, 1)
+                y = x.conv2d(weight, stride=layer.stride, padding=layer.padding)
+                return y if bias is None else y + bias.view(-1, 1, 1)
+            case nn.BatchNorm2d():
+                return x * weight.view(-1, 1, 1) + bias.view(-1, 1, 1)
+            case nn.GELU():
+                return x * (1.702 * x).sigmoid()  # CrypTen has no GELU, and its erf costs more than this.
+            case nn.AvgPool2d():
+                return x.avg_pool2d(layer.kernel_size, stride=layer.stride)
             case nn.Linear():
                 return x.matmul(weight.t()) + bias
             case nn.ReLU():
@@ -125,7 +169,10 @@ class _Encrypted(fx.Interpreter):
         """CrypTen's own max-pool also finds where each maximum is, which inference never uses."""
         size, stride, padding = layer.kernel_size, layer.stride, layer.padding
         padded = x.pad((padding,) * 4, value=-100)
-        rivals = padded.unfold(2, size, stride).unfold(3, size, stride).flatten(4).permute(4, 0, 1, 2, 3)
+        windows = padded.unfold(2, size, stride).unfold(3, size, stride).flatten(4)
+        return self._largest(windows.permute(4, 0, 1, 2, 3))
+
+    def _largest(self, rivals: Any) -> Any:
         while pairs := rivals.size(0) // 2:
             a, b = rivals[:pairs], rivals[pairs : 2 * pairs]
             rivals = self._crypten.cat([b + (a - b).relu(), rivals[2 * pairs :]])

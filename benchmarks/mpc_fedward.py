@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.mpc_cost import Cost, forked, reply
 from fedward_core.identity import Identity
 from fedward_core.mpc.dealer import Dealer
-from fedward_core.mpc.party import Party
+from fedward_core.mpc.party import Shareholder
 from fedward_core.mpc.program import Program
 from fedward_core.mpc.session import Link, infer, serve
 from fedward_core.mpc.wire import DEALER, Route, Wire
@@ -43,7 +43,8 @@ def measure(
     program: Program, inputs: np.ndarray, parties: int, *, repeats: int, wide_area: bool = False
 ) -> tuple[Cost, Cost, np.ndarray]:
     """A session's first batch, with keys and weights; the median of `repeats` later ones; and the logits."""
-    dealer, sites = Identity.generate(), {f"site-{n}": Identity.generate() for n in range(parties)}
+    dealer = Identity.generate()
+    sites = {f"site-{n}": Identity.generate() for n in range(parties)}
     members = {name: identity.public_key for name, identity in sites.items()}
     with ExitStack() as stack:
         tally = stack.enter_context(_counting())
@@ -74,7 +75,8 @@ def measure(
         )
         costs = []
         for _ in batches:
-            before, start = tallies(), time.perf_counter()
+            before = tallies()
+            start = time.perf_counter()
             logits = next(answers)
             costs.append(_difference(time.perf_counter() - start, before, tallies()))
         next(answers, None)
@@ -89,13 +91,14 @@ def _difference(wall: float, before: list[Tally], after: list[Tally]) -> Cost:
         wall=wall,
         party_bytes=max(new.sent - old.sent for old, new in pairs[1:]),
         dealer_bytes=after[0].dealt - before[0].dealt,
-        rounds=after[-1].rounds - before[-1].rounds,
+        rounds=after[-1].rounds - before[-1].rounds + 1,  # The range checks are opened together, in one.
     )
 
 
 @contextmanager
 def _counting() -> Iterator[Tally]:
-    tally, send = Tally(), Wire.send
+    tally = Tally()
+    send = Wire.send
 
     def counted_send(wire: Wire, route: Route, frame: bytes) -> None:
         if route[0] == DEALER:
@@ -111,7 +114,7 @@ def _counting() -> Iterator[Tally]:
 
         return one_round
 
-    rounds = patch.multiple(Party, open=counted(Party.open), collect=counted(Party.collect))
+    rounds = patch.multiple(Shareholder, open=counted(Shareholder.open), collect=counted(Shareholder.collect))
     with patch.object(Wire, "send", counted_send), rounds:
         yield tally
 

@@ -30,10 +30,12 @@ def probabilities_of(
     inputs: Inputs | None = None,
     members: np.ndarray | None = None,
     alone: np.ndarray | None = None,
+    mark_flagged: bool = False,
 ) -> np.ndarray:
     """Images x classes. The model's `inputs`, or the answers of `members` or `alone`, save work if at hand.
 
     An adapted ensemble asks just the hospitals that the shared one asks, so its traffic shows nothing of it.
+    With `mark_flagged`, an image that encrypted inference flagged has NaN for every class.
     """
     outcome = Outcome.require(site.folder, site.member.name)
     if model != SHARED and not asks_others(site, model):
@@ -43,7 +45,9 @@ def probabilities_of(
         )
     weights = _adapted_weights(site, outcome) if model == ADAPTED else np.array(outcome.weights)
     if members is None:
-        members = prediction.ask_all(site, outcome.models, images, weights=outcome.weights, inputs=inputs)
+        members = prediction.ask_all(
+            site, outcome.models, images, weights=outcome.weights, inputs=inputs, mark_flagged=mark_flagged
+        )
     if model == ADAPTED:
         alone = probabilities_of(site, ALONE, images, inputs=inputs) if alone is None else alone
         members = np.append(members, [alone], axis=0)

@@ -11,6 +11,7 @@ from clients.results import Outcome
 from clients.serving import link_of, own_model
 from clients.site import Site
 from fedward_core.errors import LedgerError
+from fedward_core.mpc.classifiers import front_of
 from fedward_core.mpc.session import infer
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
@@ -54,11 +55,13 @@ def ask_all(
     weights: Sequence[float] | None = None,
     pad_to: int = 0,
     inputs: Inputs | None = None,
+    mark_flagged: bool = False,
 ) -> np.ndarray:
     """Probabilities, models x images x classes. Another hospital's model is not asked if its weight is 0.
 
     The owners and the dealer see how many images are asked about, so blank ones make that up to `pad_to`.
     `inputs` are the images as the site's own model reads them, if they are at hand.
+    A model that flags an image as beyond its range answers uniformly, or with NaN if `mark_flagged`.
     """
     each = np.zeros((len(models), len(images), len(site.plan.settings.classes)))
     for index, (group, model_id) in enumerate(models.items() if images or pad_to else ()):
@@ -68,18 +71,28 @@ def ask_all(
                 model, Inputs(model, images, site.home.cache) if inputs is None else inputs
             )
         elif weights is None or weights[index]:
-            each[index] = _ask(site, group, model_id, images, pad_to)
+            logits = _ask(site, group, model_id, images, pad_to)
+            each[index] = site.plan.task.probabilities(np.nan_to_num(logits))
+            if (flagged := np.isnan(logits).any(axis=1)).any():
+                site.home.log("flagged", study=site.plan.study_id, model=group, images=int(flagged.sum()))
+                each[index, flagged] = np.nan if mark_flagged else uniform_answer(site)
     return each
+
+
+def uniform_answer(site: Site) -> np.ndarray:
+    """The probabilities that favour no class, and give each of several findings even odds."""
+    return site.plan.task.probabilities(np.zeros((1, site.plan.task.outputs)))[0]
 
 
 def balance(site: Site, outcome: Outcome, probabilities: np.ndarray) -> np.ndarray:
     """The balanced decision rule, by the private class priors of the site's group, if it has any."""
     model_id = outcome.models.get(site.plan.group_of(site.member) or "")
-    priors = FinishedModel.load(site.home.folder, model_id).state.priors if model_id else ()
+    priors = FinishedModel.load(site.home.folder, model_id).state.priors if model_id else np.empty(0)
     return site.plan.task.balance(probabilities, priors) if len(priors) else probabilities
 
 
 def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: int) -> np.ndarray:
+    """The logits of another hospital's model. Those of a flagged image are NaN."""
     plan, removed = site.plan, site.ledger.removed()
     sites = {
         group: [s.name for s in plan.trainers_of(group) if s.name not in removed] for group in plan.groups
@@ -101,11 +114,11 @@ def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: i
 
     logits = infer(
         link_of(site),
-        batches(),
+        map(site.remember((front_of, owner), lambda: front_of(model)), batches()),
         owner=owner,
         owner_sites=sites[owner],
         model_id=model_id,
         others=others,
         deadline=PATIENCE_SECONDS,
     )
-    return plan.task.probabilities(np.concatenate(list(logits))[: len(images)])
+    return np.concatenate(list(logits))[: len(images)]

@@ -8,9 +8,9 @@ from clients.local_data import earlier_model
 from clients.site import Site
 from clients.standing import require_in_force
 from fedward_core.errors import FedwardError, PolicyError, UnreachableError
+from fedward_core.mpc.classifiers import program_of
 from fedward_core.mpc.program import Program
 from fedward_core.mpc.session import Link, Request, serve
-from fedward_core.mpc.tracing import calibrate
 
 
 def link_of(site: Site) -> Link:
@@ -35,14 +35,13 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
     """Answer for the site's hospital until `stop` is set."""
 
     @lru_cache(maxsize=1)
-    def program_of(model_id: str) -> Program:
-        model = own_model(site, model_id).classifier(site.home.weights)
-        return calibrate(model.for_encryption(), model.input_shape)
+    def calibrated(model_id: str) -> Program:
+        return program_of(own_model(site, model_id).classifier(site.home.weights))
 
     def answer(request: Request) -> Program:
         try:
             admit(site, request)
-            return program_of(request.model_id)
+            return calibrated(request.model_id)
         except FedwardError as error:
             site.home.log("refused", code=error.code, reason=str(error), asker=request.asker)
             raise

@@ -86,13 +86,14 @@ class Bench:
 
     def encrypted_inference(self) -> tuple[Line, Line]:
         """The seconds of both parties and the dealer together, and the bytes to and from the dealer."""
+        from fedward_core.mpc.classifiers import front_of, program_of
         from fedward_core.mpc.dealer import (
             Dealer,  # These bring a compiler, which a joint study does without.
         )
         from fedward_core.mpc.session import Link, infer, serve
-        from fedward_core.mpc.tracing import calibrate
 
-        program = calibrate(self.model.for_encryption(), self.model.input_shape)
+        program = program_of(self.model)
+        front = front_of(self.model)
         identity, sites = Identity.generate(), {name: Identity.generate() for name in ("asker", "owner")}
         members = {name: site.public_key for name, site in sites.items()}
         dealer, stop = Dealer(identity, lambda: members), threading.Event()
@@ -111,7 +112,8 @@ class Bench:
             stack.callback(stop.set)
 
             def ask(count: int) -> tuple[float, float]:
-                batches, before = list(self._inputs(count).batches(count)), sum(carried)
+                batches = map(front, list(self._inputs(count).batches(count)))
+                before = sum(carried)
                 answers = infer(asker, batches, owner="owner", owner_sites=["owner"], model_id="dry run")
                 return timed(lambda: list(answers)), sum(carried) - before
 
@@ -124,7 +126,9 @@ class Bench:
 
     def _fit(self, work: Callable[[Examples], object]) -> Line:
         def seconds(count: int) -> float:
-            examples = Examples(self._inputs(count), np.arange(count) % 2, np.arange(count))
+            examples = Examples(
+                self._inputs(count), self.model.task.labels_of_classes(np.arange(count) % 2), np.arange(count)
+            )
             return self._timed(partial(work, examples))
 
         count = rows_per_pass(self.model.input_shape)

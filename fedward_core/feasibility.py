@@ -7,7 +7,7 @@ from fedward_core.encoding import capacity_of
 from fedward_core.errors import ModelError, PlanError
 from fedward_core.models.checks import check_trainable
 from fedward_core.models.classifier import build
-from fedward_core.mpc.tracing import trace
+from fedward_core.mpc.classifiers import traced
 from fedward_core.plan import Plan
 from fedward_core.rounds import training_round
 from fedward_core.versions import RoundTerms
@@ -41,7 +41,7 @@ def _check_model(plan: Plan, group: str, weights: Path) -> None:
         return
     model = build(chosen, classes, 0, private_training=True, task=settings.task, weights_folder=weights)
     if settings.kind == "ensemble":
-        trace(model.for_encryption(), model.input_shape)
+        traced(model)
     if settings.privacy.site_level:
         terms = RoundTerms(
             study="", group=group, round=1, parent="", key_epoch=0, capacity=capacity_of(plan, group)

@@ -22,7 +22,7 @@ from fedward_core.mpc.messages import (
     Verdict,
     Wanted,
 )
-from fedward_core.mpc.party import Party
+from fedward_core.mpc.party import Shareholder
 from fedward_core.mpc.program import check_inputs, decode_logits, encode_inputs
 from fedward_core.mpc.wire import DEALER, GREETING_SECONDS, LostError
 
@@ -45,6 +45,8 @@ def infer(
 ) -> Iterator[np.ndarray]:
     """Yield the logits of the hospital `owner`'s model for each batch of normalised images or features.
 
+    The logits of an image are NaN if it was flagged, because a value left the range that encryption can hold.
+
     One of `owner_sites` serves, and one site of each hospital in `others` holds shares as well. A party that
     is offline or lost gets `deadline` seconds to return, and the work goes on from the last finished batch.
     """
@@ -62,9 +64,12 @@ class _Asker:
     """Keeps one session open, and starts another, with new masks, when that is lost."""
 
     def __init__(self, link: Link, wants: tuple[Wanted, ...], model_id: str, deadline: float) -> None:
-        self._link, self._wants, self._model_id, self._deadline = link, wants, model_id, deadline
+        self._link = link
+        self._wants = wants
+        self._model_id = model_id
+        self._deadline = deadline
         self._connection: Connection | None = None
-        self._party: Party | None = None
+        self._party: Shareholder | None = None
         self._shares: Shares | None = None
         self._setbacks = 0
 
@@ -73,7 +78,9 @@ class _Asker:
         while True:
             try:
                 for logits in self._query(batch[:MAX_IMAGES]):
-                    batch, give_up, self._setbacks = batch[len(logits) :], None, 0
+                    batch = batch[len(logits) :]
+                    give_up = None
+                    self._setbacks = 0
                     yield logits
                 if not len(batch):
                     return
@@ -108,10 +115,11 @@ class _Asker:
         if not len(batch):
             yield np.empty((0, shares.structure.shapes[-1][2]))
         for images in shares.structure.batch_sizes(len(batch)):
-            yield decode_logits(shares.run(images, encode_inputs(batch[:images])))
+            inputs, flagged = encode_inputs(batch[:images], shares.structure)
+            yield decode_logits(shares.run(images, inputs), flagged)
             batch = batch[images:]
 
-    def _join(self) -> Party:
+    def _join(self) -> Shareholder:
         patience = max(self._deadline, MIN_PATIENCE_SECONDS)
         self._connection = Connection(self._link, Purpose(wants=self._wants), patience=patience)
         seating = self._connection.from_dealer.receive(Seating, GREETING_SECONDS)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from fedward_core.allocator import keep_freed_memory
 from fedward_core.errors import FedwardError, UnreachableError
 from fedward_core.identity import Identity
 from fedward_core.mpc.arithmetic import Dealing
@@ -76,6 +77,7 @@ class Dealer:
 
         With `shortcut`, sites that run in this process skip the socket, as suits a simulation.
         """
+        keep_freed_memory()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             listener = socket.create_server((host, port), family=family)
@@ -203,7 +205,7 @@ def _run_session(guests: Sequence[_Guest]) -> None:
         for position, (guest, seed) in enumerate(zip(guests, seeds, strict=True)):
             guest.to_site.send(Seating(seat=Seat(roster=roster, position=position, seed=seed.hex())))
         structure = guests[OWNER].from_site.receive(Structure)
-        dealing = Dealing(Supply(seeds, guests[ASKER].to_site), structure)
+        dealing = Dealing(Supply(seeds, guests[ASKER].to_site, guests[ASKER].from_site), structure)
         while (images := guests[OWNER].from_site.receive(Order).images) <= structure.batch_size:
             dealing.run(images)
     finally:

@@ -11,27 +11,30 @@ from functools import cache
 import numpy as np
 from llvmlite import binding, ir
 
-PANEL = 16
-"""Weights are stored, and sent, as panels of this many output channels."""
+from fedward_core.mpc.layers import PANEL
 
 _WORD = ir.IntType(64)
 _VECTOR = ir.VectorType(_WORD, PANEL)
 _compiling = threading.Lock()
 
 
-def gathered_product(x: np.ndarray, starts: np.ndarray, taps: np.ndarray, panels: np.ndarray) -> np.ndarray:
+def gathered_product(
+    x: np.ndarray, starts: np.ndarray, taps: np.ndarray, panels: np.ndarray, depthwise: bool = False
+) -> np.ndarray:
     """`x[starts[:, None] + taps] @ weights`, without ever holding the gathered matrix.
 
     `x` is flat, and `panels[p, k, j]` is the weight of tap `k` for output channel `p * PANEL + j`.
+    If `depthwise`, each output channel reads `x` that many places further on.
     """
     with _compiling:
-        _, multiply, tile = _compile()
+        _, multiply, tile = _compile(depthwise)
     x, panels = (np.ascontiguousarray(array, np.uint64) for array in (x, panels))
     taps = np.ascontiguousarray(taps, np.int64)
     rows = np.zeros(-(-len(starts) // tile) * tile, np.int64)
     rows[: len(starts)] = starts
     # The compiled loop checks no index itself.
-    inside = min(starts.min(), taps.min()) >= 0 and starts.max() + taps.max() < x.size
+    furthest = starts.max() + taps.max() + (len(panels) * PANEL - 1 if depthwise else 0)
+    inside = min(starts.min(), taps.min()) >= 0 and furthest < x.size
     if not inside or panels.shape[1:] != (len(taps), PANEL) or not panels.size:
         raise ValueError("The taps do not fit the input or the weights.")
     out = np.empty((len(rows), len(panels) * PANEL), np.uint64)
@@ -41,7 +44,7 @@ def gathered_product(x: np.ndarray, starts: np.ndarray, taps: np.ndarray, panels
 
 
 @cache
-def _compile() -> tuple[object, Callable[..., None], int]:
+def _compile(depthwise: bool) -> tuple[object, Callable[..., None], int]:
     """The engine that owns the code, the function (ctypes releases the GIL for it), and its rows per tile."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -50,13 +53,13 @@ def _compile() -> tuple[object, Callable[..., None], int]:
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=features.flatten(), jit=True
     )
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(_source(tile))), machine)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(_source(tile, depthwise))), machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
     return engine, signature(engine.get_function_address("multiply")), tile
 
 
-def _source(tile: int) -> ir.Module:
+def _source(tile: int, depthwise: bool) -> ir.Module:
     """For each panel, for each tile of rows, for each tap: `sums[row] += x[start[row] + tap] * weights`."""
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [_WORD.as_pointer()] * 5 + [_WORD] * 3)
@@ -66,7 +69,9 @@ def _source(tile: int) -> ir.Module:
 
     def loop(stop: ir.Value, step: int, body: Callable[..., list[ir.Value]], sums: int = 0) -> list[ir.Value]:
         """Run `body(index, *sums)` at least once, feeding it the sums that it last returned."""
-        before, inside, after = code.block, code.append_basic_block(), code.append_basic_block()
+        before = code.block
+        inside = code.append_basic_block()
+        after = code.append_basic_block()
         code.branch(inside)
         code.position_at_end(inside)
         state = [code.phi(kind) for kind in [_WORD] + [_VECTOR] * sums]
@@ -90,11 +95,16 @@ def _source(tile: int) -> ir.Module:
         rows = [code.add(first_row, _WORD(offset)) for offset in range(tile)]
         windows = [code.gep(x, [code.load(code.gep(starts, [row]))]) for row in rows]
 
+        def read(address: ir.Value) -> ir.Value:
+            if depthwise:
+                return code.load(code.gep(code.bitcast(address, _VECTOR.as_pointer()), [panel]), align=8)
+            return spread(code.load(address))
+
         def add_tap(tap: ir.Value, *sums: ir.Value) -> list[ir.Value]:
             weights = code.load(vector_at(panels, panel, tap_count, tap), align=8)
             offset = code.load(code.gep(taps, [tap]))
             return [
-                code.add(total, code.mul(spread(code.load(code.gep(window, [offset]))), weights))
+                code.add(total, code.mul(read(code.gep(window, [offset])), weights))
                 for total, window in zip(sums, windows, strict=True)
             ]
 

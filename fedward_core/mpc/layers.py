@@ -1,98 +1,281 @@
-"""What each layer computes, and the walk through a structure that parties, dealer and calibration share."""
+"""The kinds of layer that run under encryption. A layer holds only what is public: its kind and geometry.
 
-from collections.abc import Callable, Iterator
-from typing import Protocol
+Values are laid out as (image, height, width, channel). A vector of features is a map of one pixel, and a
+sequence of tokens is a map of one row.
+"""
 
-import numpy as np
+import math
+from typing import Annotated, ClassVar, Literal, Self
 
-from fedward_core.mpc.kernel import PANEL, gathered_product
-from fedward_core.mpc.structure import Max, Mean, Pool, Product, Relu, Reshape, Structure, Sum
+from pydantic import Field, model_validator
 
+from fedward_core.schema import Schema
 
-class Arithmetic(Protocol):
-    """The three operations that are not the same on shares as on plain numbers."""
+MAX_VALUES = 2**27
+"""Of all layers together, for one image."""
+MAX_SOFTMAX_LENGTH = 2**14
+MAX_NORMALISED_LENGTH = 2**20
+PANEL = 16
+"""Weights are stored, and sent, as panels of this many output channels."""
 
-    def product(self, index: int, layer: Product, x: np.ndarray) -> np.ndarray: ...
-
-    def mean(self, layer: Mean, x: np.ndarray) -> np.ndarray: ...
-
-    def relu(self, x: np.ndarray) -> np.ndarray: ...
-
-
-def walk(structure: Structure, arithmetic: Arithmetic, inputs: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield each step's output, holding only the values that a later step needs."""
-    last_use = {source: index for index, step in enumerate(structure.steps) for source in step.sources}
-    values = {0: inputs}
-    for index, step in enumerate(structure.steps):
-        x = values[step.sources[0]]
-        match step.layer:
-            case Product():
-                x = arithmetic.product(index, step.layer, x)
-            case Mean():
-                x = arithmetic.mean(step.layer, x)
-            case Relu():
-                x = arithmetic.relu(x)
-            case Max():
-                x = _maximum(step.layer, x, arithmetic.relu)
-            case Sum():
-                x = x + values[step.sources[1]]
-            case Reshape(shape=(height, width, channels)):
-                x = np.moveaxis(np.moveaxis(x, -1, 1).reshape(len(x), channels, height, width), 1, -1)
-        values = {key: value for key, value in values.items() if last_use.get(key, 0) > index}
-        values[index + 1] = x
-        yield x
+Shape = tuple[int, int, int]
+Size = Annotated[int, Field(ge=1, le=MAX_VALUES)]
+Index = Annotated[int, Field(ge=0, le=MAX_VALUES)]
+Window = Annotated[tuple[Index, ...], Field(min_length=1)]
 
 
-def evaluate(structure: Structure, arithmetic: Arithmetic, inputs: np.ndarray) -> np.ndarray:
-    for output in walk(structure, arithmetic, inputs):
-        last = output
-    return last
+class Layer(Schema):
+    """By default, a function of each value of one source."""
+
+    arity: ClassVar[int | None] = 1
+    """How many sources it takes. None is any number."""
+
+    def output(self, *shapes: Shape) -> Shape:
+        """The shape that it makes of its sources. Raises ValueError if they do not fit it."""
+        return shapes[0]
+
+    def workload(self, *shapes: Shape) -> int:
+        """How many values of one image it holds at once."""
+        return math.prod(self.output(*shapes))
 
 
-def pack(layer: Product, kernel: np.ndarray) -> np.ndarray:
-    """From (channel, height, width, input channel) to `Product.weight_shape`."""
-    grouped = kernel.reshape(layer.groups, layer.channels // layer.groups, -1)
-    padded = np.pad(grouped, [(0, 0), (0, -grouped.shape[1] % PANEL), (0, 0)])
-    return np.ascontiguousarray(padded.reshape(layer.groups, -1, PANEL, grouped.shape[2]).swapaxes(2, 3))
+class Product(Layer):
+    """A convolution by secret weights, plus a secret bias. A linear layer is one of 1 x 1."""
+
+    kind: Literal["product"] = "product"
+    channels: Size
+    kernel: tuple[Size, Size] = (1, 1)
+    stride: tuple[Size, Size] = (1, 1)
+    padding: tuple[Index, Index] = (0, 0)
+    dilation: tuple[Size, Size] = (1, 1)
+    groups: Size = 1
+
+    def output(self, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        if shape[2] % self.groups or self.channels % self.groups:
+            raise ValueError("a convolution's groups do not divide its channels")
+        axes = zip(shape[:2], self.kernel, self.stride, self.padding, self.dilation, strict=True)
+        height, width = ((size + 2 * pad - gap * (k - 1) - 1) // step + 1 for size, k, step, pad, gap in axes)
+        return height, width, self.channels
+
+    def workload(self, *shapes: Shape) -> int:
+        ((height, width, depth),) = shapes
+        padded = (height + 2 * self.padding[0]) * (width + 2 * self.padding[1]) * depth
+        return max(padded, super().workload(*shapes))
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel's output comes from that pixel alone."""
+        return self.kernel == self.stride == (1, 1) and self.padding == (0, 0)
+
+    def is_depthwise(self, depth: int) -> bool:
+        """Whether each of the `depth` input channels gives one output channel, by itself."""
+        return self.groups == self.channels == depth
+
+    def weight_shape(self, shape: Shape) -> tuple[int, int, int, int]:
+        """(group, panel, tap, channel within the panel). Depthwise weights are stored as one group."""
+        groups = 1 if self.is_depthwise(shape[2]) else self.groups
+        taps = math.prod(self.kernel) * shape[2] // self.groups
+        return groups, math.ceil(self.channels / groups / PANEL), taps, PANEL
 
 
-def convolve(
-    layer: Product, x: np.ndarray, weights: np.ndarray, multiply: Callable[..., np.ndarray] = gathered_product
-) -> np.ndarray:
-    """Convolve without bias: modulo 2^64, or by another `multiply`. `weights` is indexed first by group."""
-    height, width, _ = layer.output(x.shape[1:])
-    if any(layer.padding):
-        x = np.pad(x, [(0, 0), *((pad, pad) for pad in layer.padding), (0, 0)])
-    images, rows, columns, depth = x.shape
-    steps = (columns * depth, depth)
-    starts = _grid((images, height, width), (rows * steps[0], *np.multiply(steps, layer.stride)))
-    taps = _grid((*layer.kernel, depth // layer.groups), (*np.multiply(steps, layer.dilation), 1))
-    flat, channels = x.ravel(), layer.channels // layer.groups
-    parts = [
-        multiply(flat, starts + group * (depth // layer.groups), taps, weights[group])[:, :channels]
-        for group in range(layer.groups)
-    ]
-    return (parts[0] if layer.groups == 1 else np.hstack(parts)).reshape(images, height, width, -1)
+class Constant(Layer):
+    """Secret values that are the same for every image, such as a ViT's position embedding."""
+
+    arity = 0
+    kind: Literal["constant"] = "constant"
+    shape: tuple[Size, Size, Size]
+
+    def output(self, *shapes: Shape) -> Shape:
+        return self.shape
 
 
-def weighted_sums(layer: Mean, x: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Each window's sum times its factor."""
-    sums = [x.take(window, layer.axis + 1).sum(layer.axis + 1) for window in layer.windows]
-    return np.stack([total * factor for total, factor in zip(sums, factors, strict=True)], layer.axis + 1)
+class Pool(Layer):
+    """Pooling along one axis. A layer that pools both is two of these."""
+
+    axis: Literal[0, 1]
+    windows: Annotated[tuple[Window, ...], Field(min_length=1)]
+    """For each output position, the input positions that it covers."""
+
+    def output(self, *shapes: Shape) -> Shape:
+        ((height, width, channels),) = shapes
+        if max(map(max, self.windows)) >= (height, width)[self.axis]:
+            raise ValueError("a pooling window lies outside its input")
+        return (height, len(self.windows), channels) if self.axis else (len(self.windows), width, channels)
+
+    def workload(self, *shapes: Shape) -> int:
+        return super().workload(*shapes) * max(map(len, self.windows))
 
 
-def _maximum(layer: Pool, x: np.ndarray, relu: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A knock-out tournament, by max(a, b) = b + relu(a - b). A short window repeats its last entry."""
-    places = range(max(map(len, layer.windows)))
-    entries = [[window[min(place, len(window) - 1)] for window in layer.windows] for place in places]
-    rivals = np.moveaxis(x.take(entries, layer.axis + 1), layer.axis + 1, 0)
-    while (pairs := len(rivals) // 2) > 0:
-        a, b, waiting = rivals[:pairs], rivals[pairs : 2 * pairs], rivals[2 * pairs :]
-        winners = b + relu(a - b)
-        rivals = np.concatenate([winners, waiting]) if len(waiting) else winners
-    return rivals[0]
+class Max(Pool):
+    """The largest value of each window."""
+
+    kind: Literal["max"] = "max"
 
 
-def _grid(counts: tuple[int, int, int], steps: tuple[int, ...]) -> np.ndarray:
-    outer, middle, inner = (np.arange(count) * step for count, step in zip(counts, steps, strict=True))
-    return (outer[:, None, None] + middle[:, None] + inner).ravel()
+class Mean(Pool):
+    """The average of each window."""
+
+    kind: Literal["mean"] = "mean"
+    divisors: tuple[Size, ...]
+    """One per window: its length, or more where zero padding counts."""
+
+    @model_validator(mode="after")
+    def _refuse_growth(self) -> Self:
+        if any(len(window) > divisor for window, divisor in zip(self.windows, self.divisors, strict=True)):
+            raise ValueError("an average divides by less than its window's length")
+        return self
+
+
+class Relu(Layer):
+    """Negative values become zero."""
+
+    kind: Literal["relu"] = "relu"
+
+
+class Clip(Layer):
+    """Values are kept between two bounds. ReLU6 is one."""
+
+    kind: Literal["clip"] = "clip"
+    low: Annotated[float, Field(ge=-4096, le=4096)]
+    high: Annotated[float, Field(ge=-4096, le=4096)]
+
+
+class SmoothRelu(Layer):
+    """GELU, its approximation by tanh, or SiLU."""
+
+    kind: Literal["gelu", "gelu_tanh", "silu"]
+
+
+class Sigmoid(Layer):
+    """The logistic function."""
+
+    kind: Literal["sigmoid"] = "sigmoid"
+
+
+class HardSigmoid(Layer):
+    """x / 6 + 1 / 2, kept between 0 and 1."""
+
+    kind: Literal["hard_sigmoid"] = "hard_sigmoid"
+
+
+class Softmax(Layer):
+    """Softmax over each pixel's channels."""
+
+    kind: Literal["softmax"] = "softmax"
+
+    def output(self, *shapes: Shape) -> Shape:
+        if shapes[0][2] > MAX_SOFTMAX_LENGTH:
+            raise ValueError(
+                f"a softmax covers {shapes[0][2]:,} values, and the limit is {MAX_SOFTMAX_LENGTH:,}"
+            )
+        return shapes[0]
+
+
+class UnitLength(Layer):
+    """Each pixel's channels divided by their length: the core of LayerNorm and GroupNorm.
+
+    Its one secret weight is the small number that is added to the squared length.
+    """
+
+    kind: Literal["unit_length"] = "unit_length"
+    centred: bool
+    """Whether their mean is subtracted first."""
+
+    def output(self, *shapes: Shape) -> Shape:
+        if shapes[0][2] > MAX_NORMALISED_LENGTH:
+            raise ValueError(
+                f"a norm covers {shapes[0][2]:,} values, and the limit is {MAX_NORMALISED_LENGTH:,}"
+            )
+        return shapes[0]
+
+
+class Add(Layer):
+    """The sum of two values of one shape."""
+
+    arity = 2
+    kind: Literal["add"] = "add"
+
+    def output(self, *shapes: Shape) -> Shape:
+        if shapes[0] != shapes[1]:
+            raise ValueError("a sum's terms differ in shape")
+        return shapes[0]
+
+
+class Multiply(Layer):
+    """The product of two values, entry by entry. An axis of length 1 is repeated."""
+
+    arity = 2
+    kind: Literal["multiply"] = "multiply"
+
+    def output(self, *shapes: Shape) -> Shape:
+        if any(min(sizes) not in (1, max(sizes)) for sizes in zip(*shapes, strict=True)):
+            raise ValueError("a product's factors differ in shape")
+        height, width, channels = map(max, *shapes)
+        return height, width, channels
+
+
+class MatMul(Layer):
+    """For each row of two maps, the dot product of every pixel of the first with every pixel of the second."""
+
+    arity = 2
+    kind: Literal["matmul"] = "matmul"
+    factor: Annotated[float, Field(gt=0)] = 1.0
+    """The result is multiplied by it, as attention does."""
+    averages: bool = False
+    """Whether the first source is a softmax, so that the result is no larger than the second."""
+
+    def output(self, *shapes: Shape) -> Shape:
+        first, second = shapes
+        if first[::2] != second[::2]:
+            raise ValueError("a matrix product's factors differ in shape")
+        return first[0], first[1], second[1]
+
+
+class Concat(Layer):
+    """The channels of its sources, side by side."""
+
+    arity = None
+    kind: Literal["concat"] = "concat"
+
+    def output(self, *shapes: Shape) -> Shape:
+        if len({shape[:2] for shape in shapes}) != 1:
+            raise ValueError("the parts of a concatenation differ in shape")
+        return shapes[0][0], shapes[0][1], sum(shape[2] for shape in shapes)
+
+
+class Rearrange(Layer):
+    """Any chain of reshaping, transposing, slicing and repeating, as strides over the flattened source."""
+
+    kind: Literal["rearrange"] = "rearrange"
+    shape: tuple[Size, Size, Size]
+    start: Index = 0
+    loops: Annotated[tuple[tuple[Size, Index], ...], Field(max_length=16)]
+    """The count and stride of each nested loop that reads the source, the outermost first."""
+
+    def output(self, *shapes: Shape) -> Shape:
+        if math.prod(count for count, _ in self.loops) != math.prod(self.shape):
+            raise ValueError("a rearrangement does not fill its output")
+        if self.start + sum((count - 1) * stride for count, stride in self.loops) >= math.prod(shapes[0]):
+            raise ValueError("a rearrangement reads outside its input")
+        return self.shape
+
+
+AnyLayer = (
+    Product
+    | Constant
+    | Max
+    | Mean
+    | Relu
+    | Clip
+    | SmoothRelu
+    | Sigmoid
+    | HardSigmoid
+    | Softmax
+    | UnitLength
+    | Add
+    | Multiply
+    | MatMul
+    | Concat
+    | Rearrange
+)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fedward_core.allocator import keep_freed_memory
 from fedward_core.errors import PolicyError
 from fedward_core.identity import Identity
 from fedward_core.mpc.handshake import agree, turn_away
 from fedward_core.mpc.messages import ASKER, Hello, Purpose, Seat
-from fedward_core.mpc.party import Party
+from fedward_core.mpc.party import Shareholder
 from fedward_core.mpc.wire import DEALER, SITE, Channel, LostError, connect
 
 
@@ -47,8 +48,9 @@ class Connection:
             self.close()
             raise
 
-    def take(self, seat: Seat) -> Party:
+    def take(self, seat: Seat) -> Shareholder:
         """Agree on a key with the other parties, which the dealer does not get."""
+        keep_freed_memory()
         link = self._link
         roster = seat.roster
         peers = {position: site for position, site in enumerate(roster.sites) if position != seat.position}
@@ -59,7 +61,7 @@ class Connection:
         keys = {position: link.members[site] for position, site in peers.items()}
         context = roster.model_copy(update={"study_id": link.study_id})
         key = agree(self.wire, link.identity, seat.position, keys, context)
-        return Party(self.wire, key, seat, self.from_dealer)
+        return Shareholder(self.wire, key, seat, self.from_dealer, self.to_dealer)
 
     def close(self) -> None:
         """Hang up, which ends the session for every party."""

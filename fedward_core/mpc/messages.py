@@ -25,6 +25,8 @@ class Hello(Schema):
 
 
 class Wanted(Schema):
+    """A hospital that the asker needs, and the sites that may answer for it."""
+
     hospital: Name
     sites: tuple[Name, ...]
 
@@ -46,6 +48,8 @@ class Roster(Schema):
 
 
 class Seat(Schema):
+    """A party's place in a session."""
+
     roster: Roster
     position: Annotated[int, Field(ge=0, lt=MAX_PARTIES)]
     seed: Annotated[str, Field(pattern="^[0-9a-f]{64}$", repr=False)]
@@ -60,7 +64,7 @@ class Seating(Schema):
 
 
 class Query(Schema):
-    """Asker to owner."""
+    """Asker to owner: which model it asks, and about how many images."""
 
     model_id: Name
     images: Images
@@ -72,6 +76,10 @@ class Verdict(Schema):
     images: Images
     refusal: Name | None = None
     """An error's code, never its text."""
+
+
+class Receipt(Schema):
+    """Asker to dealer: it has used another portion of what was dealt."""
 
 
 class Order(Schema):

@@ -12,9 +12,13 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from numpy.typing import DTypeLike
 
-from fedward_core.mpc.messages import ASKER
+from fedward_core.mpc.messages import ASKER, Receipt
 from fedward_core.mpc.wire import TAG_BYTES, Channel
 
+RECEIPT_BYTES = 2**22
+"""The asker sends the dealer a receipt each time that it has used this many dealt bytes."""
+LEAD_BYTES = 2**25
+"""How far the dealer may run ahead of the receipts, which bounds what waits in the asker's memory."""
 _ZEROS = memoryview(bytes(2**18))
 
 
@@ -30,7 +34,7 @@ class Stream:
         self._nonces = itertools.count()
 
     def draw(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint32) -> np.ndarray:
-        """The next words."""
+        """The next words. Drawing a multiple of 256 KiB and then more gives the same words as one draw."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         content = np.empty(size + TAG_BYTES, np.uint8)
         for start in range(0, size, len(_ZEROS)):
@@ -41,19 +45,23 @@ class Stream:
 
 
 class Supply:
-    """The dealer's end of `Party.mask` and `Party.dealt`."""
+    """The dealer's end of `Shareholder.mask` and `Shareholder.dealt`."""
 
-    def __init__(self, seeds: Sequence[bytes], to_asker: Channel) -> None:
+    def __init__(self, seeds: Sequence[bytes], to_asker: Channel, from_asker: Channel) -> None:
         self.streams = [Stream(seed) for seed in seeds]
         self._to_asker = to_asker
+        self._from_asker = from_asker
+        self._lead = 0
 
-    def masks(self, shape: tuple[int, ...]) -> list[np.ndarray]:
+    def masks(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint32) -> list[np.ndarray]:
         """Each party's next mask."""
-        return [stream.draw(shape) for stream in self.streams]
+        return [stream.draw(shape, dtype) for stream in self.streams]
 
-    def mask(self, shape: tuple[int, ...], combine: np.ufunc = np.add) -> np.ndarray:
-        """The value of which those are shares."""
-        total, *others = self.masks(shape)
+    def mask(
+        self, shape: tuple[int, ...], combine: np.ufunc = np.add, dtype: DTypeLike = np.uint32
+    ) -> np.ndarray:
+        """The value of which the parties' next masks are shares."""
+        total, *others = self.masks(shape, dtype)
         for other in others:
             combine(total, other, out=total)
         return total
@@ -64,4 +72,8 @@ class Supply:
             if position != ASKER:
                 share = stream.draw(value.shape, value.dtype)
                 value = remove(value, share, out=share)
+        while self._lead > LEAD_BYTES:
+            self._from_asker.receive(Receipt)
+            self._lead -= RECEIPT_BYTES
         self._to_asker.send_array(value)
+        self._lead += value.nbytes

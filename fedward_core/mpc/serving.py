@@ -10,7 +10,7 @@ from fedward_core.errors import FedwardError, IntegrityError
 from fedward_core.mpc.arithmetic import Shares
 from fedward_core.mpc.link import Connection, Link
 from fedward_core.mpc.messages import ASKER, OWNER, Order, Purpose, Query, Seating, Verdict
-from fedward_core.mpc.party import Party
+from fedward_core.mpc.party import Shareholder
 from fedward_core.mpc.program import Program
 from fedward_core.mpc.wire import DEALER, EVERYONE, GREETING_SECONDS, SILENCE_SECONDS, SITE, LostError
 
@@ -96,7 +96,7 @@ def _attend(connection: Connection, hospital: str, admit: Admit) -> None:
         log.warning("A session of encrypted inference ended: %s", error)
 
 
-def _answer(connection: Connection, party: Party, asker: str, hospital: str, admit: Admit) -> None:
+def _answer(connection: Connection, party: Shareholder, asker: str, hospital: str, admit: Admit) -> None:
     shares = model_id = None
     while True:
         query = party.told_by[ASKER].receive(Query)
@@ -120,7 +120,7 @@ def _answer(connection: Connection, party: Party, asker: str, hospital: str, adm
             shares.run(images)
 
 
-def _hold_shares(party: Party) -> None:
+def _hold_shares(party: Shareholder) -> None:
     shares = None
     while True:
         verdict = party.announced_by[OWNER].receive(Verdict)

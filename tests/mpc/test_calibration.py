@@ -5,8 +5,10 @@ from torch import nn
 
 from fedward_core.errors import ModelError
 from fedward_core.mpc import calibration
-from fedward_core.mpc.program import MAX_FEATURE, MAX_FEATURE_RMS, MAX_PIXEL, clamp
+from fedward_core.mpc.fixed_point import MAX_FEATURE, MAX_FEATURE_RMS, MAX_PIXEL
+from fedward_core.mpc.program import clamp
 from fedward_core.mpc.tracing import calibrate
+from tests.support.mpc import encrypted_logits
 
 WIDTH = 64
 
@@ -20,33 +22,31 @@ def perceptron(first=1.0, last=1.0, seed=0):
     return module
 
 
-def error_of(consortium, module, inputs, seen=None):
-    program = calibrate(module, inputs.shape[1:])
-    consortium.serve("north-1", lambda _: program)
-    (logits,) = consortium.ask([inputs])
+def error_of(module, inputs, seen=None):
+    logits = encrypted_logits(calibrate(module, inputs.shape[1:]), inputs)
     return np.abs(logits - module(torch.tensor(inputs if seen is None else seen)).numpy()).max()
 
 
 @pytest.mark.parametrize("factor", [1e-6, 1.0, 1e9])
-def test_a_model_of_any_inner_size_is_rescaled(consortium, factor):
+def test_a_model_of_any_inner_size_is_rescaled(factor):
     inputs = np.random.default_rng(0).normal(size=(50, WIDTH)).astype(np.float32)
-    assert error_of(consortium, perceptron(factor, 1 / factor), inputs) < 1e-3
+    assert error_of(perceptron(factor, 1 / factor), inputs) < 1e-3
 
 
-@pytest.mark.parametrize(("margin", "fits"), [(calibration.MARGIN, True), (1, False)])
-def test_the_margin_covers_inputs_aimed_at_the_weights(consortium, monkeypatch, margin, fits):
+@pytest.mark.parametrize("margin", [calibration.MARGIN, 1])
+def test_the_first_layer_holds_inputs_aimed_at_its_weights_whatever_the_margin(monkeypatch, margin):
     monkeypatch.setattr(calibration, "MARGIN", margin)
     module = perceptron(first=100, last=0.01)
     aimed = MAX_FEATURE_RMS * module[0].weight.sign().numpy()
-    assert (error_of(consortium, module, aimed) < 1e-3) == fits
+    assert error_of(module, aimed) < 1e-3
 
 
-def test_wild_inputs_are_clamped(consortium):
+def test_wild_inputs_are_clamped():
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3)).requires_grad_(
         False
     )
     inputs = np.random.default_rng(0).normal(0, 1e30, (5, 3, 4, 4)).astype(np.float32)
-    assert error_of(consortium, module, inputs, seen=np.sign(inputs) * np.float32(MAX_PIXEL)) < 1e-3
+    assert error_of(module, inputs, seen=np.sign(inputs) * np.float32(MAX_PIXEL)) < 1e-3
     assert np.allclose(clamp(np.full((1, WIDTH), 1e30, np.float32)), MAX_FEATURE_RMS)
     assert clamp(np.eye(1, 4096) * 1e30).max() == MAX_FEATURE
 
@@ -67,8 +67,8 @@ def test_a_model_that_does_not_fit_is_refused(first, last, reason):
 
 
 def test_a_model_that_would_lose_precision_is_refused():
-    module = perceptron()
-    module[0].weight[0] *= 1e7
+    module = perceptron().append(nn.Linear(4, 4))
+    module[0].weight[0] *= 1e6
     module[2].weight[:, 0] = 0
     with pytest.raises(ModelError, match="would be off by"):
         calibrate(module, (WIDTH,))

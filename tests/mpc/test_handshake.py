@@ -14,12 +14,14 @@ from fedward_core.mpc import handshake, wire
 from fedward_core.mpc.dealer import Dealer
 from tests.support.mpc import doubling
 
+HANDSHAKE_BYTES = 106
+
 
 def opened_with(identities, frames):
     """The routes whose first sealed message opens to someone who holds `identities` and the recording."""
     found = {}
     for (_, frame), reader, sender in product(frames, identities, identities):
-        if len(frame) < 200:
+        if len(frame) == HANDSHAKE_BYTES:
             with suppress(IntegrityError):
                 content = reader.unseal(frame, sender=sender.public_key)
                 found.setdefault(content[:32], {}).setdefault(content[32], set()).add(content[-32:])

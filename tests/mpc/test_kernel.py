@@ -23,8 +23,8 @@ def test_product_equals_numpy_modulo_2_to_the_64(rows, taps, panels):
 def test_product_is_the_same_without_wide_vectors(monkeypatch):
     monkeypatch.setattr(binding, "get_host_cpu_features", binding.FeatureMap)
     monkeypatch.setattr(binding, "get_host_cpu_name", lambda: "generic")
-    compiled = kernel._compile.__wrapped__()
-    monkeypatch.setattr(kernel, "_compile", lambda: compiled)
+    compiled = kernel._compile.__wrapped__(False)
+    monkeypatch.setattr(kernel, "_compile", lambda _: compiled)
     assert compiled[2] == 2
     check(9, 30, 2)
 
@@ -33,3 +33,10 @@ def test_product_is_the_same_without_wide_vectors(monkeypatch):
 def test_reading_outside_the_arrays_is_refused(start, tap, weights):
     with pytest.raises(ValueError, match="do not fit"):
         gathered_product(np.zeros(10), np.array([start]), np.array([tap]), np.zeros((1, weights, PANEL)))
+
+
+def test_a_depthwise_product_may_not_read_past_the_end():
+    arguments = (np.array([0]), np.array([0]), np.full((1, 1, PANEL), 2), True)
+    assert gathered_product(np.arange(PANEL), *arguments).tolist() == [list(range(0, 2 * PANEL, 2))]
+    with pytest.raises(ValueError, match="do not fit"):
+        gathered_product(np.arange(PANEL - 1), *arguments)

@@ -4,7 +4,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,7 @@ from fedward_core.mpc.session import Request
 from fedward_core.mpc.tracing import calibrate
 from fedward_core.mpc.wire import DEALER, Wire
 from fedward_core.settings import ModelSettings
-from tests.support.mpc import looks_uniform
+from tests.support.mpc import Consortium, looks_uniform
 
 torch.manual_seed(0)
 MODULE = nn.Sequential(nn.Linear(20, 200), nn.ReLU(), nn.Linear(200, 3)).requires_grad_(False)
@@ -71,11 +71,20 @@ def test_any_number_of_parties_gives_the_plain_logits(consortium, parties):
     assert not holders.requests
 
 
-def test_batches_of_any_size_come_back_whole_and_are_charged_once(consortium, batches_of_ten):
+def test_batches_of_any_size_come_back_whole_and_are_charged_once(consortium, monkeypatch):
+    monkeypatch.setattr(structure, "BATCH_VALUES", 300 * PROGRAM.structure.workload)
     consortium.serve("north-1", owner := Owner())
-    batches = [np.resize(INPUTS, (size, 20)) for size in (0, 11, 1025)]
+    batches = [np.resize(INPUTS, (size, 20)) for size in (0, 301, 1025)]
     assert all(map(is_right, consortium.ask(batches), batches))
-    assert owner.images == [0, 11, 1024, 1]
+    assert owner.images == [0, 301, 1024, 1]
+
+
+def test_sites_in_the_dealer_s_process_can_do_without_sockets(monkeypatch):
+    with closing(Consortium(shortcut=True)) as consortium:
+        monkeypatch.setattr(socket, "create_connection", None)
+        consortium.serve("north-1", Owner())
+        consortium.serve("south-1")
+        assert is_right(*consortium.ask([INPUTS], others={"south": ["south-1"]}))
 
 
 def test_sessions_run_at_once_and_a_site_can_ask_itself(consortium):
@@ -261,7 +270,7 @@ def test_a_share_altered_by_the_dealer_is_noticed(consortium, monkeypatch):
 
 def test_each_session_has_new_seeds(consortium, monkeypatch):
     seeds, supply = [], dealer.Supply
-    monkeypatch.setattr(dealer, "Supply", lambda dealt, to: (seeds.extend(dealt), supply(dealt, to))[1])
+    monkeypatch.setattr(dealer, "Supply", lambda dealt, *to: (seeds.extend(dealt), supply(dealt, *to))[1])
     consortium.serve("north-1", Owner())
     for _ in range(2):
         assert is_right(*consortium.ask([INPUTS]))
@@ -289,10 +298,10 @@ def test_memory_does_not_grow_with_the_number_of_images(consortium, monkeypatch)
         tracemalloc.stop()
         return most
 
-    monkeypatch.setattr(structure, "BATCH_VALUES", 200 * PROGRAM.structure.workload)
+    monkeypatch.setattr(structure, "BATCH_VALUES", 100 * PROGRAM.structure.workload)
     consortium.serve("north-1", Owner())
     list(consortium.ask([INPUTS]))
-    assert peak(4000) < 1.5 * peak(400)
+    assert peak(2000) < 1.5 * peak(200)
 
 
 def test_net_needs_under_2_5_mb_an_image_from_anyone(consortium, monkeypatch):
@@ -312,11 +321,10 @@ def test_net_needs_under_2_5_mb_an_image_from_anyone(consortium, monkeypatch):
 PARTY = """
 import sys, threading
 from pathlib import Path
-import numpy as np
 from fedward_core.identity import Identity
-from fedward_core.mpc import calibration, graph
 from fedward_core.mpc.dealer import Dealer
 from fedward_core.mpc.session import Link, serve
+from tests.support.mpc import doubling
 
 folder, role = Path(sys.argv[1]), sys.argv[2]
 keys = {path.stem: Identity.load(path) for path in folder.glob("*.key")}
@@ -326,8 +334,7 @@ if role == "dealer":
     print(Dealer(keys[role], lambda: members).start(), flush=True)
     threading.Event().wait(120)
 else:
-    double = graph.linear(graph.Node((1, 1, 20)), 2 * np.eye(20, dtype="f"), np.zeros(20, "f"))
-    program = calibration.fit(graph.to_network(double, (20,)), np.ones((1, 20), "f"), np.full((1, 20), 2))
+    program = doubling(20)
     link = Link(("127.0.0.1", int(sys.argv[3])), "study", role, keys[role], members["dealer"], members)
     serve(link, serves="north", admit=lambda _: program, stop=threading.Event())
 """

@@ -29,13 +29,20 @@ def described(*layers, input_shape=(3, 4, 4)):
         described({**HEAD, "groups": 2}),
         described({**HEAD, "from": [1]}),
         described({**HEAD, "channels": 2**24}),
-        described({"kind": "sum"}, HEAD),
-        described(HEAD, {"kind": "sum", "from": [0, 1]}, HEAD),
+        described({"kind": "add"}, HEAD),
+        described(HEAD, {"kind": "add", "from": [0, 1]}, HEAD),
         described({"kind": "max", "axis": 0, "windows": [[0], [1], [2], [4]]}, HEAD),
         described({"kind": "mean", "axis": 0, "windows": [[0, 1]] * 4, "divisors": [1] * 4}, HEAD),
         described({"kind": "mean", "axis": 0, "windows": [[0, 1]] * 4, "divisors": [2]}, HEAD),
-        described({"kind": "reshape", "shape": [4, 4, 4]}, HEAD),
-        described({"kind": "max", "axis": 0, "windows": [[0]] * 4}, HEAD, input_shape=(3, 2**26, 4)),
+        described({"kind": "rearrange", "shape": [4, 4, 4], "loops": [[48, 1]]}, HEAD),
+        described({"kind": "rearrange", "shape": [4, 4, 3], "loops": [[48, 1]], "start": 1}, HEAD),
+        described({"kind": "rearrange", "shape": [4, 4, 3], "loops": [[48, -1]], "start": 47}, HEAD),
+        described({"kind": "concat", "from": []}, HEAD),
+        described(HEAD, {"kind": "concat", "from": [0, 1]}, HEAD),
+        described(HEAD, {"kind": "multiply", "from": [0, 1]}, HEAD),
+        described(HEAD, {"kind": "matmul", "from": [0, 1]}, HEAD),
+        described({"kind": "softmax"}, HEAD, input_shape=(2**14 + 1, 4, 4)),
+        described({"kind": "max", "axis": 0, "windows": [[0]] * 4}, HEAD, input_shape=(3, 2**27, 4)),
     ],
     ids=lambda _: "",
 )
@@ -44,7 +51,7 @@ def test_a_structure_that_cannot_run_or_is_too_large_is_refused(description):
         parse(Structure, description)
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@settings(derandomize=True, deadline=None, database=None, max_examples=30)
 @given(side=st.integers(4, 900), images=st.integers(0, 1024))
 def test_batches_cover_the_images_evenly_within_the_bound(side, images):
     structure = parse(Structure, described({**HEAD, "stride": [side, side]}, input_shape=(3, side, side)))

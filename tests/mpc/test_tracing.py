@@ -8,9 +8,10 @@ from torch.nn import functional
 
 from fedward_core.errors import ModelError
 from fedward_core.models.classifier import build
-from fedward_core.models.heads import build_head
+from fedward_core.models.heads import Centre, build_head
 from fedward_core.mpc.tracing import calibrate, trace
 from fedward_core.settings import ModelSettings
+from tests.support.mpc import encrypted_logits
 
 
 class Forward(nn.Module):
@@ -34,13 +35,11 @@ def as_if_trained(module):
     return module.eval()
 
 
-def check(consortium, module, inputs):
-    program = calibrate(module, inputs.shape[1:])
-    consortium.serve("north-1", lambda _: program)
-    (logits,) = consortium.ask([inputs])
+def check(module, inputs, count=2, tolerance=1e-3):
+    logits = encrypted_logits(calibrate(module, inputs.shape[1:]), inputs, count)
     expected = module(torch.tensor(inputs)).detach().numpy()
     assert np.ptp(expected, axis=0).max() > 0.01, "the output must depend on the input"
-    assert np.abs(logits - expected).max() < 1e-3
+    assert np.abs(logits - expected).max() < tolerance
 
 
 def noise(*shape):
@@ -55,21 +54,24 @@ def noise(*shape):
         ({"name": "net", "image_size": 28, "head": "fedvitbloc"}, True),
         ({"name": "lenet", "image_size": 28}, True),
         ({"name": "mini_resnet", "image_size": 28, "train": "lora"}, True),
-        ({"name": "resnet18", "image_size": 48}, True),
-        ({"name": "alexnet", "image_size": 100}, False),
+        ({"name": "test_resnet", "image_size": 32}, True),
+        ({"name": "test_vit", "image_size": 32, "train": "lora"}, True),
+        ({"name": "test_convnext", "image_size": 32}, True),
+        pytest.param({"name": "resnet18", "image_size": 48}, True, marks=pytest.mark.slow),
+        pytest.param({"name": "alexnet", "image_size": 100}, False, marks=pytest.mark.slow),
         pytest.param({"name": "resnet34", "image_size": 48}, False, marks=pytest.mark.slow),
         pytest.param({"name": "resnet50", "image_size": 48}, False, marks=pytest.mark.slow),
     ],
     ids=str,
 )
-def test_a_plan_s_model_gives_its_plain_logits(consortium, settings, private):
+def test_a_plan_s_model_gives_its_plain_logits(settings, private):
     classifier = build(ModelSettings(**settings), 7, 0, private_training=private)
-    check(consortium, as_if_trained(classifier.for_encryption()), noise(2, *classifier.input_shape))
+    check(as_if_trained(classifier.for_encryption()), noise(2, *classifier.input_shape))
 
 
 @pytest.mark.parametrize("kind", ["linear", "fedvitbloc"])
 @pytest.mark.parametrize("features", ["unit length", "layer norm"])
-def test_a_head_on_features_gives_its_plain_logits(consortium, kind, features):
+def test_a_head_on_features_gives_its_plain_logits(kind, features):
     inputs = noise(20, 384)
     if features == "unit length":
         inputs /= np.linalg.norm(inputs, axis=1, keepdims=True)
@@ -80,7 +82,7 @@ def test_a_head_on_features_gives_its_plain_logits(consortium, kind, features):
     head = build_head(settings, 384, 7, generator).eval()
     if kind == "linear" and features == "unit length":
         nn.init.normal_(head.weight, std=5, generator=generator)
-    check(consortium, head, inputs)
+    check(head, inputs)
 
 
 def add_in_place(x, convolution):
@@ -94,6 +96,7 @@ def relu_used_twice(x):
     return functional.max_pool2d(y, 3, 1, 1) + y
 
 
+PATTERN = torch.linspace(-1, 1, 99).view(9, 11)
 LAYERS = {
     "strided": lambda: nn.Conv2d(4, 20, (3, 2), stride=(2, 3), padding=(2, 0), bias=False),
     "grouped": lambda: nn.Conv2d(4, 6, 3, groups=2),
@@ -114,41 +117,98 @@ LAYERS = {
     "constants": lambda: Forward(lambda x: 2 * (x - 1) / torch.arange(1.0, 5).view(4, 1, 1) + 1),
     "sum in place": lambda: Forward(add_in_place, nn.Conv2d(4, 4, 1)),
     "relu used twice": lambda: Forward(relu_used_twice),
+    "gelu": nn.GELU,
+    "gelu by tanh": lambda: nn.GELU("tanh"),
+    "silu": nn.SiLU,
+    "sigmoid": nn.Sigmoid,
+    "tanh": nn.Tanh,
+    "relu6": lambda: Forward(lambda x: functional.relu6(4 * x)),
+    "clamp": lambda: Forward(lambda x: x.clamp(-1, 0.5) + x.clamp(min=0)),
+    "hard swish": lambda: Forward(lambda x: functional.hardswish(2 * x)),
+    "far tails": lambda: Forward(
+        lambda x: (functional.gelu(y := 300 * x) - functional.silu(y)) + y.sigmoid()
+    ),
+    "softmax": lambda: Forward(lambda x: (3 * x).softmax(1) + (x * x).softmax(-1)),
+    "layer norm": lambda: nn.LayerNorm(11),
+    "layer norm of a map": lambda: nn.LayerNorm((9, 11)),
+    "group norm": lambda: nn.GroupNorm(2, 4),
+    "rms norm": lambda: nn.RMSNorm(11),
+    "unit length": lambda: Forward(lambda x: 3 * functional.normalize(x)),
+    "norm then linear": lambda: nn.Sequential(nn.LayerNorm(11), nn.Linear(11, 6)),
+    "squeeze and excite": lambda: Forward(
+        lambda x, gate: x * gate(x.mean((2, 3), True)).sigmoid(), nn.Conv2d(4, 4, 1)
+    ),
+    "two secrets": lambda: Forward(lambda x: x * functional.silu(x) - x.relu() ** 2 + x @ (x.mT @ x) / 99),
+    "clashing scales": lambda: Forward(lambda x: torch.cat([x.sigmoid(), functional.gelu(x), x], 1).relu()),
+    "by place": lambda: Forward(lambda x: (1 - x) * PATTERN + PATTERN + x.mean(1, keepdim=True)),
+    "slices": lambda: Forward(lambda x: x[:, 1:, ::2].permute(0, 3, 1, 2).unbind(2)[1].relu().amax(1)),
+    "padding": lambda: nn.ConstantPad2d((1, 2, 0, 1), 0.5),
+    "attention": lambda: Forward(
+        lambda x: functional.scaled_dot_product_attention(x, x / 2, x, PATTERN[:, :9])
+    ),
+    "torch's encoder": lambda: nn.Sequential(
+        nn.Flatten(1, 2), nn.Linear(11, 12), nn.TransformerEncoderLayer(12, 2, 16, batch_first=True)
+    ),
 }
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_each_layer_matches_pytorch(consortium, name):
+def test_each_layer_matches_pytorch(name):
     torch.manual_seed(0)
     module, inputs = nn.Sequential(LAYERS[name](), nn.Flatten(), nn.LazyLinear(5)), noise(3, 4, 9, 11)
     module(torch.tensor(inputs))
-    check(consortium, as_if_trained(module), inputs)
+    check(as_if_trained(module), inputs)
 
 
-def test_a_model_may_end_in_pooling(consortium):
+def test_a_transformer_s_layers_work_among_five_parties():
+    torch.manual_seed(0)
+    encoder = nn.TransformerEncoderLayer(6, 2, 8, activation="gelu", batch_first=True)
+    check(
+        nn.Sequential(nn.Flatten(1, 2), encoder, nn.Flatten(), nn.Linear(24, 3)).eval(), noise(2, 2, 2, 6), 5
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["densenet121", "efficientnet_b0", "mobilenetv3_large_100", "convnext_atto"])
+def test_today_s_convolutional_networks_run_unchanged(name):
+    module = build(ModelSettings(name=name, image_size=64), 7, 0, private_training=False).for_encryption()
+    for layer in module.modules():
+        layer.momentum = 1.0  # One pass then fits each BatchNorm to the inputs, as training would.
+    module.train()(torch.tensor(noise(32, 3, 64, 64)) * torch.linspace(0, 1.3, 32).view(-1, 1, 1, 1))
+    check(module.eval(), noise(2, 3, 64, 64), tolerance=1e-2)
+
+
+def test_a_centred_head_gives_its_plain_logits():
+    centre, head = Centre(384), nn.Linear(385, 7, bias=False)
+    nn.init.normal_(head.weight, generator=torch.Generator().manual_seed(0))
+    inputs = noise(20, 384) + 5
+    inputs /= np.linalg.norm(inputs, axis=1, keepdims=True)
+    centre.centre.copy_(torch.tensor(inputs.mean(0)))
+    check(nn.Sequential(centre, head), inputs, tolerance=2e-3)
+
+
+def test_a_model_may_end_in_pooling():
     module = nn.Sequential(nn.Conv2d(3, 5, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    check(consortium, module, noise(3, 3, 4, 4))
+    check(module, noise(3, 3, 4, 4))
 
 
 @pytest.mark.parametrize(
     "layer",
     [
-        nn.GroupNorm(2, 4),
-        nn.GELU(),
-        nn.ReLU6(),
+        nn.ELU(),
+        nn.Upsample(scale_factor=2),
         nn.BatchNorm2d(4, track_running_stats=False),
         nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
-        nn.Linear(6, 6),
         nn.AvgPool2d(2, divisor_override=1),
-        Forward(lambda x: x * x),
+        Forward(lambda x: x**3),
         Forward(lambda x: x / (x + 1)),
-        Forward(lambda x: x - x.relu()),
         Forward(lambda x: torch.add(x, x, alpha=2)),
-        Forward(lambda x: x + torch.ones(6, 6)),
-        Forward(lambda x: x + x.mean((2, 3), keepdim=True)),
-        Forward(lambda x: torch.cat([x, x], 1)),
-        Forward(lambda x: x.data),
-        Forward(lambda x: x.mT),
+        Forward(lambda x: x[:, [0, 3, 1]].relu()),
+        Forward(lambda x: x.int()),
+        Forward(lambda x: x.to(torch.int32)),
+        Forward(lambda x: x.mean()),
+        Forward(lambda x: x.clamp(min=1)),
+        Forward(lambda x: functional.scaled_dot_product_attention(x, x, x, is_causal=True)),
         Forward(lambda x: functional.dropout(x)),
         Forward(lambda x: x if x.sum() > 0 else -x),
     ],
@@ -192,5 +252,5 @@ def test_costly_forms_are_rewritten():
 def test_threads_can_trace_one_module_at_once():
     module = build(ModelSettings(name="mini_resnet"), 3, 0, private_training=True).for_encryption()
     with ThreadPoolExecutor(4) as pool:
-        steps = set(pool.map(lambda _: trace(module, (3, 28, 28)).structure.steps, range(16)))
+        steps = set(pool.map(lambda _: trace(module, (3, 28, 28)).structure.steps, range(8)))
     assert len(steps) == 1

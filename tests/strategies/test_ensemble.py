@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from clients import model_choice, prediction, serving
-from clients.results import Scored
+from clients.results import Outcome, Scored
 from fedward import cli
 from fedward.run import Run
 from fedward_core.data.images import read_images
@@ -89,6 +89,22 @@ def test_predict_asks_the_other_hospitals_and_writes_csv(run, tmp_path):
     out.write_text("image,label,patient\n")
     assert cli.run(["predict", str(run), str(tmp_path), "--out", str(out)]) == 1
     assert out.read_text() == "image,label,patient\n"
+
+
+def test_a_flagged_image_gets_a_uniform_answer_in_a_study_and_none_from_predict(run, monkeypatch):
+    def flag_the_first(*arguments):
+        logits = np.ones((2, len(site.plan.settings.classes)))
+        logits[0], logits[1, 0] = np.nan, 9
+        return logits
+
+    monkeypatch.setattr(prediction, "_ask", flag_the_first)
+    site = site_of(run, 2)
+    images, models = site.catalogue.split("test").images[:2], Outcome.load(site.folder).models
+    answers = prediction.ask_all(site, models, images)
+    np.testing.assert_allclose(answers[:2, 0], 1 / answers.shape[2])
+    assert (answers[:2, 1, 0] > 0.9).all()
+    marked = model_choice.probabilities_of(site, "shared", images, mark_flagged=True)
+    assert np.isnan(marked).all(axis=1).tolist() == [True, False]
 
 
 @pytest.fixture

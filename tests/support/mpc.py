@@ -3,17 +3,20 @@
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 
 import numpy as np
 
 from fedward_core.identity import Identity
-from fedward_core.mpc import calibration, graph
+from fedward_core.mpc.arithmetic import Dealing, Shares
+from fedward_core.mpc.convolution import pack
 from fedward_core.mpc.dealer import Dealer
+from fedward_core.mpc.layers import Product
 from fedward_core.mpc.messages import ASKER, Roster, Seat
-from fedward_core.mpc.party import Party
+from fedward_core.mpc.party import Shareholder
+from fedward_core.mpc.program import LayerWeights, Program, decode_logits, encode_inputs
 from fedward_core.mpc.randomness import Supply
 from fedward_core.mpc.session import Link, infer, serve
+from fedward_core.mpc.structure import LayerStep, Structure
 from fedward_core.mpc.wire import DEALER, EVERYONE, SITE, Channel
 
 SITES = ("asker", "north-1", "north-2", "south-1", "east-1", "west-1")
@@ -58,12 +61,22 @@ class Consortium:
         self.dealer.stop()
 
 
+def chain(input_shape, *layers):
+    """A program of layers in sequence, in which a matrix of integers stands for a product."""
+    steps, weights = [], {}
+    for index, layer in enumerate(layers):
+        if isinstance(layer, np.ndarray):
+            matrix, layer = layer, Product(channels=len(layer))
+            weights[index] = LayerWeights(
+                pack(layer, matrix).view(np.uint64), np.zeros(len(matrix), np.uint64)
+            )
+        steps.append(LayerStep(layer=layer, sources=(index,) * layer.arity))
+    return Program(Structure(input_shape=input_shape, steps=tuple(steps)), weights)
+
+
 def doubling(width):
     """A program that doubles `width` features, built without torch."""
-    double = graph.linear(graph.Node((1, 1, width)), 2 * np.eye(width, dtype="f"), np.zeros(width, "f"))
-    return calibration.fit(
-        graph.to_network(double, (width,)), np.ones((1, width), "f"), np.full((1, width), 2)
-    )
+    return chain((width,), np.eye(width, dtype=np.int64) * 2**21)
 
 
 def seed_of(position):
@@ -72,8 +85,7 @@ def seed_of(position):
 
 def play(count, act, deal):
     """Run `act(party)` for each of `count` parties and `deal(supply)` beside them; return each one's result."""
-    routes = list(product((*range(count), DEALER), (*range(count), EVERYONE, SITE)))
-    inboxes = [{route: queue.SimpleQueue() for route in routes} for _ in range(count)]
+    inboxes = {}
 
     class Line:
         def __init__(self, position):
@@ -81,22 +93,50 @@ def play(count, act, deal):
 
         def send(self, route, frame):
             target = ASKER if route[0] == DEALER else route[1]
-            for position, inbox in enumerate(inboxes):
+            for position in (*range(count), DEALER):
                 if position != self.position and target in (position, EVERYONE):
-                    inbox[route].put(frame)
+                    inboxes.setdefault((position, route), queue.SimpleQueue()).put(frame)
 
         def receive(self, route, seconds=None):
-            return inboxes[self.position][route].get(timeout=30)
+            return inboxes.setdefault((self.position, route), queue.SimpleQueue()).get(timeout=30)
 
     key, roster = bytes(32), Roster(study_id="study", sites=("site",) * count, hospitals=())
 
+    def with_dealer(line):
+        return Channel(line, key, (DEALER, SITE)), Channel(line, key, (SITE, DEALER))
+
     def sit(position):
         line, seat = Line(position), Seat(roster=roster, position=position, seed=seed_of(position).hex())
-        return act(Party(line, key, seat, Channel(line, key, (DEALER, SITE))))
+        return act(Shareholder(line, key, seat, *with_dealer(line)))
 
-    deal(Supply([seed_of(position) for position in range(count)], Channel(Line(DEALER), key, (DEALER, SITE))))
     with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(sit, range(count)))
+        results = pool.map(sit, range(count))
+        deal(Supply([seed_of(position) for position in range(count)], *with_dealer(Line(DEALER))))
+        return list(results)
+
+
+def run(program, inputs, count=2, batches=1):
+    """Each party's words after the last of `batches` runs on the same integer inputs."""
+    inputs = inputs.astype(np.int32).view(np.uint32).reshape(-1, *program.structure.shapes[0])
+
+    def act(party):
+        shares = Shares(party, program if party.owns_model else None)
+        return [shares.run(len(inputs), inputs if party.position == ASKER else None) for _ in range(batches)][
+            -1
+        ]
+
+    def deal(supply):
+        dealing = Dealing(supply, program.structure)
+        for _ in range(batches):
+            dealing.run(len(inputs))
+
+    return play(count, act, deal)
+
+
+def encrypted_logits(program, batch, count=2):
+    """What `infer` gives, without connections."""
+    inputs, flagged = encode_inputs(batch, program.structure)
+    return decode_logits(run(program, inputs, count)[ASKER], flagged)
 
 
 def split(values, count):
