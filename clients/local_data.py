@@ -53,6 +53,7 @@ def earlier_model(site: Site) -> FinishedModel | None:
     same_weights = pins[0] is None or (
         pins[1] and (pins[0].sha256, pins[0].config) == (pins[1].sha256, pins[1].config)
     )
+    reading["max_volume_size"] = needed.model.max_volume_size  # It acts only through image_size.
     reading |= {"int8": needed.model.int8, "pin": pins[1] if same_weights else pins[0]}
     made = made.model_copy(update={"model": made.model.model_copy(update=reading)})
     if made != needed:

@@ -130,7 +130,7 @@ class Pin(Schema):
 
 class ModelSettings(Schema):
     name: str = "net"
-    """A timm classifier, a Hugging Face `owner/repository`, `alexnet`, `net` (MedMNIST's), `lenet` or `mini_resnet`."""
+    """A timm classifier, a Hugging Face `owner/repository`, `alexnet`, `net`, `lenet`, `mini_resnet` or `net3d`."""
     pretrained: bool = False
     """Start from the published weights."""
     weights_sha256: Hex32 | None = None

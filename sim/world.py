@@ -46,6 +46,7 @@ def create(settings: SimulationSettings, given: GivenData | None = None) -> Path
             settings.data,
             classes=settings.classes,
             task=settings.chosen_task,
+            input=settings.model.chosen_input,
             given=given,
             scratch=files.sites,
             seed=settings.seed,
@@ -60,7 +61,9 @@ def create(settings: SimulationSettings, given: GivenData | None = None) -> Path
                 home.add_weights(Path(file))
         start_from = inherit(settings.continue_from, homes) if settings.continue_from else settings.start_from
         plan = Plan.issue(
-            settings.study(classes=catalogue.classes, task=catalogue.task, start_from=start_from),
+            settings.study(classes=catalogue.classes, task=catalogue.task, start_from=start_from).for_input(
+                catalogue.input
+            ),
             coordinator,
             [
                 home.card(

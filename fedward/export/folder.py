@@ -16,6 +16,7 @@ from fedward.views.base import StudyView
 from fedward_core import decoding
 from fedward_core.errors import ModelError, StudyError
 from fedward_core.files import write_atomically
+from fedward_core.inputs import input_for
 from fedward_core.models.classifier import Classifier
 from fedward_core.text import as_markdown
 
@@ -41,7 +42,9 @@ def write_model(folder: Path, classifier: Classifier) -> None:
     """The weights, and the code that loads them and reads images."""
     form = plain_form(classifier)
     scaling = {"image_size": classifier.settings.image_size, "mean": classifier.mean, "std": classifier.std}
-    code = _template("model.py.jinja").render(form=form, settings=classifier.settings, **scaling)
+    code = _template("model.py.jinja").render(
+        form=form, settings=classifier.settings, reading=input_for(classifier.settings), **scaling
+    )
     write_atomically(folder / "model.safetensors", safetensors.torch.save(form.tensors, {"format": "pt"}))
     write_atomically(folder / "model.py", code)
     for source in Path(decoding.__file__).parent.glob("*.py"):
@@ -62,14 +65,17 @@ def _template(name: str) -> Template:
 
 def _write(folder: Path, classifier: Classifier, description: Description, *, onnx: bool) -> None:
     write_model(folder, classifier)
+    reading = input_for(classifier.settings)
     write_atomically(folder / "config.json", description.model_dump_json(indent=2))
     write_atomically(
         folder / "README.md",
-        _template("README.md.jinja").render(**dict(description), code=classifier.task.plain_code, onnx=onnx),
+        _template("README.md.jinja").render(
+            **dict(description), code=classifier.task.plain_code, reading=reading, onnx=onnx
+        ),
     )
 
-    side = classifier.settings.image_size
-    images = torch.randn(2, 3, side, side, generator=torch.Generator().manual_seed(0))
+    views = (3,) if reading.is_pooled else ()
+    images = torch.randn(2, *views, *reading.shape, generator=torch.Generator().manual_seed(0))
     plain = runpy.run_path(str(folder / "model.py"))["load"]()
     _require_agreement(classifier, plain, images)
     if onnx:

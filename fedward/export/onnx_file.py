@@ -33,7 +33,7 @@ def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor
             (images,),
             input_names=["images"],
             output_names=["logits"],
-            dynamic_shapes=[{0: "batch"}],
+            dynamic_shapes=[{0: "batch", 1: "views"} if images.dim() == 5 else {0: "batch"}],
             verbose=False,
         )
         assert program is not None

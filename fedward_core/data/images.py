@@ -116,10 +116,10 @@ def unreadable(image: str, error: Exception) -> DataError:
     )
 
 
-def in_threads(work: Callable[[int], None], count: int, *, most: int = 8) -> None:
+def in_threads(work: Callable[[int], None], count: int) -> None:
     """Call `work` on 0 to `count` - 1, with no more threads than OMP_NUM_THREADS allows."""
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    threads = min(int(allowed) if allowed.isdecimal() else os.cpu_count() or 1, most, count // 8)
+    threads = min(int(allowed) if allowed.isdecimal() else os.cpu_count() or 1, 8, count // 8)
 
     def stripe(indices: range) -> None:
         for index in indices:

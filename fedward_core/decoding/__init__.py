@@ -3,7 +3,18 @@
 This package imports nothing else of fedward, so that an exported model can carry a copy of it.
 """
 
+from . import views
+from .cases import read_cube, read_pictures
 from .files import decode_array, decode_file, read_picture
 from .picture import Picture, Rules
 
-__all__ = ["Picture", "Rules", "decode_array", "decode_file", "read_picture"]
+__all__ = [
+    "Picture",
+    "Rules",
+    "decode_array",
+    "decode_file",
+    "read_cube",
+    "read_picture",
+    "read_pictures",
+    "views",
+]

@@ -100,8 +100,8 @@ def _padding(stored: Values, tags: Tags) -> list[float]:
     """The padding value, and the other end of its range if it has one."""
     if stored.dtype.kind == "f":
         prefix = "FloatPixel" if stored.itemsize == 4 else "DoubleFloatPixel"
-        limits = (tags.get(f"{prefix}PaddingValue"), tags.get(f"{prefix}PaddingRangeLimit"))
-        return [limit for limit in limits if limit is not None]
+        given = (tags.get(f"{prefix}PaddingValue"), tags.get(f"{prefix}PaddingRangeLimit"))
+        return [limit for limit in given if limit is not None]
     limits = (*tags.numbers("PixelPaddingValue"), *tags.numbers("PixelPaddingRangeLimit"))
     return [_sixteen_bits(limit, signed=stored.dtype.kind == "i") for limit in limits]
 

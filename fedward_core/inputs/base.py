@@ -1,6 +1,7 @@
 """The type that owns how a case is read, checked, shown and given to a model."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from fedward_core.data.images import in_threads
 from fedward_core.data.listing import Entry
 from fedward_core.decoding import Rules
-from fedward_core.errors import DataError
+from fedward_core.errors import DataError, ModelError
 from fedward_core.settings import ModelSettings
 
 Pixels = NDArray[np.uint8]
@@ -33,6 +34,18 @@ class Inspection:
 
 
 @dataclass(frozen=True)
+class PlainReading:
+    """What an export says and does about its input."""
+
+    code: str
+    """An expression in `decoding`, `path`, `size` and `rules` that gives the case's `pixels`, or all its `views`."""
+    example: str
+    """A value for `path`."""
+    description: str
+    """A sentence for the model card."""
+
+
+@dataclass(frozen=True)
 class Input(ABC):
     """One kind of case, as the model with these `settings` reads it.
 
@@ -46,20 +59,30 @@ class Input(ABC):
     """What users call one case."""
     gathers: ClassVar[bool] = True
     """Whether a case may be made of several files."""
-    threads: ClassVar[int] = 8
-    """The most cases that are decoded, and so held in memory, at once."""
 
     @cached_property
     def rules(self) -> Rules:
         """The settings' part in decoding."""
         return Rules(self.settings.decoding, self.settings.window)
 
+    @property
+    def recipe(self) -> list[object]:
+        """The settings that decide a case's `views`. Cached features are kept apart by them."""
+        return [self.settings.input, self.settings.decoding, self.settings.window, self.settings.image_size]
+
+    def refuse_unfit_model(self) -> None:
+        """Raise ModelError if the model in the settings cannot take this kind of case."""
+        if self.settings.is_3d:
+            raise ModelError(
+                f'"{self.settings.name}" takes volumes, and each case here is not one. Choose another.'
+            )
+
     # For a network that is trained
 
     @property
-    def channels(self) -> int:
-        """The length of the last axis of `pixels`."""
-        return 3
+    def shape(self) -> tuple[int, int, int]:
+        """The channels, height and width of what the network's first layer takes."""
+        return 3, self.settings.image_size, self.settings.image_size
 
     @abstractmethod
     def pixels(self, case: str) -> Pixels:
@@ -67,13 +90,18 @@ class Input(ABC):
 
     def read_all(self, cases: Sequence[str]) -> Pixels:
         """The `pixels` of each case, in one array."""
-        side = self.settings.image_size
-        batch = np.empty((len(cases), side, side, self.channels), np.uint8)
+        channels, height, width = self.shape
+        batch = np.empty((len(cases), height, width, channels), np.uint8)
+
+        rows: dict[str, list[int]] = defaultdict(list)
+        for row, case in enumerate(cases):
+            rows[case].append(row)
+        distinct = list(rows)
 
         def fill(index: int) -> None:
-            batch[index] = self.pixels(cases[index])
+            batch[rows[distinct[index]]] = self.pixels(distinct[index])
 
-        in_threads(fill, len(cases), most=self.threads)
+        in_threads(fill, len(distinct))
         return batch
 
     # For a frozen backbone
@@ -91,6 +119,18 @@ class Input(ABC):
         """References to the images that could each have driven the answer, if the case has any such."""
         return []
 
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a case reaches the network as several views, whose features are then pooled."""
+        return self.gathers and self.settings.train == "head"
+
+    # For an exported model
+
+    @property
+    @abstractmethod
+    def plain_reading(self) -> PlainReading:
+        """How a case is read without fedward."""
+
     # For checking data
 
     @abstractmethod
@@ -107,7 +147,7 @@ class Input(ABC):
             except DataError as error:
                 found[index] = Inspection(fault=str(error))
 
-        in_threads(fill, len(cases), most=self.threads)
+        in_threads(fill, len(cases))
         return found
 
     def count_images(self, case: str) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedward_core.data.images import decode_image, fingerprint, read_image
 from fedward_core.decoding import Picture
-from fedward_core.inputs.base import Input, Inspection, Pixels
+from fedward_core.inputs.base import Input, Inspection, Pixels, PlainReading
 
 NEARLY_BLANK = "is nearly blank"
 BLANK_LEVELS = 16
@@ -31,6 +31,10 @@ class SingleImage(Input):
     def pool(self, features: Iterable[np.ndarray]) -> np.ndarray:
         (row,) = features
         return row
+
+    @property
+    def plain_reading(self) -> PlainReading:
+        return PlainReading("decoding.read_picture(path, size, rules)", "image.jpg", "One image.")
 
     def inspect(self, case: str) -> Inspection:
         # A JPEG's bytes are all decoded at any scale, and the smallest is the quickest.

@@ -16,12 +16,16 @@ from fedward_core.data.images import (
 from fedward_core.data.listing import Entry
 from fedward_core.data.references import frame_reference, name_of, parts_of
 from fedward_core.decoding.dicom import frame_count
-from fedward_core.errors import DataError
-from fedward_core.inputs.base import Input, Inspection, Pixels
+from fedward_core.errors import DataError, ModelError
+from fedward_core.inputs.base import Input, Inspection, Pixels, PlainReading
 from fedward_core.inputs.image import NEARLY_BLANK, note_on
 
 MAX_IMAGES_PER_CASE = 100_000
 _PREVIEWED = 9
+_NEEDS_FEATURES = (
+    "Cases of several images are pooled from frozen features. Use study=joint, or set model.train=head. "
+    "For one answer per image instead, set model.input=image."
+)
 
 
 class SeveralImages(Input):
@@ -29,15 +33,20 @@ class SeveralImages(Input):
 
     noun = "case"
 
+    def refuse_unfit_model(self) -> None:
+        super().refuse_unfit_model()
+        if self.settings.train != "head":
+            raise ModelError(_NEEDS_FEATURES)
+
     def pixels(self, case: str) -> Pixels:
-        raise DataError("A case of several images has no single array. Set model.train=head.")
+        raise ModelError(_NEEDS_FEATURES)
 
     def views(self, case: str) -> Iterator[Pixels]:
         for image in self.images_of(case):
             yield read_image(image, self.settings.image_size, self.rules)
 
     def images_of(self, case: str) -> list[str]:
-        images = []
+        images: list[str] = []
         patients = {}
         for file in parts_of(case):
             header = dicom_header(file)
@@ -55,6 +64,14 @@ class SeveralImages(Input):
         if not images:
             raise DataError(f"{name_of(case)} holds no image. Add some, or take it out of the data.")
         return images
+
+    @property
+    def plain_reading(self) -> PlainReading:
+        return PlainReading(
+            "decoding.read_pictures(path, size, rules)",
+            "folder-of-one-case",
+            "The images of one case: a folder without masks, a list of files or a DICOM clip.",
+        )
 
     def inspect(self, case: str) -> Inspection:
         notes = {image: note_on(decode_image(image, 8, self.rules)) for image in self.images_of(case)}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedward_core.errors import ModelError
+from fedward_core.inputs import input_for
 from fedward_core.models import factories, published, small
 from fedward_core.models.seeding import initialise, seeded
 from fedward_core.models.towers import OpenClipTower, TransformersTower
@@ -101,7 +102,7 @@ def output_width(module: nn.Module, settings: ModelSettings) -> int:
     """Run one blank image through `module`, which leaves it in eval mode."""
     try:
         with torch.no_grad():
-            _, width = module.eval()(torch.zeros(1, 3, settings.image_size, settings.image_size)).shape
+            _, width = module.eval()(torch.zeros(1, *input_for(settings).shape)).shape
     except AttributeError as error:
         remedy = (
             "LoRA does not fit it: set train=last" if settings.train == "lora" else "Choose another model"

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from fedward_core.errors import ModelError, RangeError
+from fedward_core.inputs import input_for
 from fedward_core.models.bodies import Channels, load_body, output_width
 from fedward_core.models.features import FeatureExtractor
 from fedward_core.models.heads import Centre, build_head
 from fedward_core.models.partial import add_adapters, merge_adapters, train_last_blocks
 from fedward_core.models.seeding import seeded
+from fedward_core.models.volumetric import flatten_convolutions
 from fedward_core.settings import ModelSettings
 from fedward_core.tasks import TASKS, Task
 
@@ -72,14 +74,22 @@ class Classifier(nn.Module):
         self.mean, self.std = mean, std
         self.backbone = backbone
         self.private = private
-        side = settings.image_size
-        self.input_shape: tuple[int, ...] = (3, side, side) if backbone is None else (backbone.width,)
+        self.input_shape: tuple[int, ...] = (
+            input_for(settings).shape if backbone is None else (backbone.width,)
+        )
         self.parameter_count = sum(parameter.numel() for parameter in private.trainable().values())
         self.statistic_count = sum(values.numel() for _, values in private.statistics())
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.private(images if self.backbone is None else self.backbone(images))
+        """`images` may also be cases x views x 3 x height x width, where the input is pooled."""
+        if self.backbone is None:
+            return self.private(images)
+        if images.dim() == 4:
+            return self.private(self.backbone(images))
+        reading = input_for(self.settings)
+        pooled = [reading.pool(self.backbone(views).numpy()) for views in images]
+        return self.private(torch.from_numpy(np.stack(pooled)))
 
     def vector(self) -> np.ndarray:
         """All that training changes: the trainable parameters, then the live running statistics."""
@@ -103,9 +113,10 @@ class Classifier(nn.Module):
         layer.centre.copy_(_checked(centre, self.input_shape[0], "centre"))
 
     def for_encryption(self) -> nn.Module:
-        """A copy of `private` for inference: in eval mode, with any LoRA adapters merged."""
+        """A copy of `private` for inference: in eval mode, with any LoRA adapters merged and 3D layers made 2D."""
         network = nn.Sequential(OrderedDict(copy.deepcopy(self.private).named_children()))
         merge_adapters(network)
+        flatten_convolutions(network)
         return network.requires_grad_(False).eval()
 
     def _changing(self) -> list[Tensor]:
@@ -122,6 +133,7 @@ def build(
     weights_folder: Path | None = None,
 ) -> Classifier:
     """The model before training. `private_training` freezes running statistics, which no noise covers."""
+    input_for(settings).refuse_unfit_model()
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     backbone = None
     labelling = TASKS[task](classes)

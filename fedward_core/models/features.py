@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedward_core.errors import ModelError
+from fedward_core.inputs import input_for
 from fedward_core.models.bodies import Body, load_body
 from fedward_core.models.outline import Outline, stamp_of
 from fedward_core.models.pooling import FLIPS, Pooling, is_plain_vit, read_blocks
@@ -52,9 +53,8 @@ class FeatureExtractor(nn.Module):
     def identity(self) -> str:
         """A digest of the weights and the preprocessing: equal for extractors that agree."""
         settings, pin = self.settings, self.outline.pin
-        reading = [settings.input, settings.decoding, settings.window, settings.image_size]
         network = [settings.name, self.outline.weights, pin and pin.config]
-        recipe = [RECIPE, network, reading, self.pooling, self.mean, self.std]
+        recipe = [RECIPE, network, input_for(settings).recipe, self.pooling, self.mean, self.std]
         return hashlib.sha256(json.dumps(recipe).encode()).hexdigest()
 
     def load(self) -> nn.Module:

@@ -32,7 +32,7 @@ def initialise(module: nn.Module, generator: torch.Generator, gain: float = math
     """He initialisation, which keeps the signal's scale where BatchNorm is frozen and cannot."""
     with torch.no_grad():
         for layer in module.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d):
+            if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d):
                 bound = gain * math.sqrt(3 / layer.weight[0].numel())
                 # Uniform draws are the same bit for bit on every processor; normal ones are not.
                 layer.weight.copy_((torch.rand(layer.weight.shape, generator=generator) * 2 - 1) * bound)

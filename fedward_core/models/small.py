@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from fedward_core.models.volumetric import net3d
+
 BRANCH_SCALE = 0.25
 """A residual branch starts this quiet, so that the sum keeps its scale even with frozen statistics."""
 
@@ -40,7 +42,12 @@ def mini_resnet(image_size: int) -> nn.Module:
     )
 
 
-BODIES: dict[str, Callable[[int], nn.Module]] = {"net": net, "lenet": lenet, "mini_resnet": mini_resnet}
+BODIES: dict[str, Callable[[int], nn.Module]] = {
+    "net": net,
+    "lenet": lenet,
+    "mini_resnet": mini_resnet,
+    "net3d": net3d,
+}
 
 
 class Residual(nn.Module):

@@ -19,7 +19,8 @@ def cached_features(extractor: FeatureExtractor, images: Sequence[str], cache: P
     """One float32 row per image, extracting only those that `cache` lacks."""
     hardware, store = Hardware.detect(), FeatureStore(cache)
     kind = _kind(extractor, hardware)
-    keys = [fingerprint(image) for image in images]
+    key_of = {image: fingerprint(image) for image in set(images)}
+    keys = [key_of[image] for image in images]
     image_of = dict(zip(keys, images, strict=True))
     found = store.read(kind, set(keys))
     if missing := [key for key in image_of if key not in found]:

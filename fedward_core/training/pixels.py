@@ -8,12 +8,14 @@ from torch import Tensor
 
 
 def normalise(pixels: np.ndarray, mean: Sequence[float], std: Sequence[float]) -> Tensor:
-    """uint8 images x height x width x 3 to float32 images x 3 x height x width, stored channels last."""
-    count, height, width, _ = pixels.shape
+    """uint8 images x height x width x channels to float32 images x channels x height x width, stored channels last."""
+    count, height, width, channels = pixels.shape
+    if channels != len(mean):  # A cube's slices are all grey.
+        mean, std = [mean[0]] * channels, [std[0]] * channels
     # Whole rows, since broadcasting over three channels is several times slower.
     scale = (1 / (255 * torch.tensor(std))).repeat(width)
     shift = (torch.tensor(mean) / torch.tensor(std)).repeat(width)
-    rows = torch.from_numpy(pixels.astype(np.float32)).reshape(count, height, 3 * width)
+    rows = torch.from_numpy(pixels.astype(np.float32)).reshape(count, height, channels * width)
     return rows.mul_(scale).sub_(shift).view(pixels.shape).permute(0, 3, 1, 2)
 
 

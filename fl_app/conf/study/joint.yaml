@@ -10,6 +10,7 @@ model:
   name: vit_small_patch16_224.augreg_in21k_ft_in1k
   pretrained: true
   image_size: 224
+  max_volume_size: 112
   train: head
   feature_blocks: null
   pooling: [mean, focus]
