@@ -52,6 +52,7 @@ class Services(Schema):
 
     rpc: str
     dealer_port: int
+    dealer_host: str = loopback.HOST
     other_dealers: dict[str, int] = Field(default_factory=dict)
     """The port of each dealer that a third organisation runs, by its public key."""
 

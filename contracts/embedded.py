@@ -40,10 +40,11 @@ class EmbeddedChain:
         self._coordinator = coordinator
         self._running = ExitStack()
 
-    def start(self, port: int | None = 0) -> str:
+    def start(self, port: int | None = 0, host: str = loopback.HOST) -> str:
         """Open or create the chain, and return its address. Threads of this process reach it by a plain call.
 
         Other processes reach it on the loopback `port`: 0 picks a free one, and None opens none.
+        On another `host` than loopback, the address ends in a secret, and only its holders are answered.
         """
         self.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as running:
@@ -56,7 +57,7 @@ class EmbeddedChain:
             if port is None:
                 url = f"{transport.IN_PROCESS_SCHEME}://{secrets.token_hex(8)}"
             else:
-                url = _serve(chain, port, running)
+                url = _serve(chain, host, port, running)
             transport.IN_PROCESS[url] = chain.answer
             running.callback(transport.IN_PROCESS.pop, url, None)
             self._running = running.pop_all()
@@ -67,22 +68,23 @@ class EmbeddedChain:
         self._running.close()
 
 
-def _serve(chain: Chain, port: int, running: ExitStack) -> str:
+def _serve(chain: Chain, host: str, port: int, running: ExitStack) -> str:
     try:
-        server = running.enter_context(_Server(port, chain))
+        server = running.enter_context(_Server(host, port, chain))
     except OSError as error:
         raise LedgerError(f"The chain cannot listen on port {port} ({error}). Pick another.") from None
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True, name="chain").start()
     running.callback(server.shutdown)
-    return f"http://127.0.0.1:{server.server_port}"
+    return f"http://{host}:{server.server_port}{server.secret_path}"
 
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, port: int, chain: Chain) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, host: str, port: int, chain: Chain) -> None:
+        super().__init__((host, port), _Handler)
         self.chain = chain
+        self.secret_path = "" if host == loopback.HOST else f"/{secrets.token_hex(32)}"
 
     def server_bind(self) -> None:
         # HTTPServer's own would ask DNS for this machine's name.
@@ -91,7 +93,7 @@ class _Server(ThreadingHTTPServer):
         self.server_port = self.socket.getsockname()[1]
 
     def verify_request(self, request: Any, _address: Any) -> bool:
-        return loopback.is_own_user(request)
+        return bool(self.secret_path) or loopback.is_own_user(request)
 
     def reply_to(self, request: object) -> str | None:
         """The JSON that answers a request or a batch, or None if that would be too long to hold in memory."""
@@ -118,6 +120,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self) -> None:
+        if (secret := self.server.secret_path) and not secrets.compare_digest(
+            self.path.encode(), secret.encode()
+        ):
+            return self.send_error(HTTPStatus.FORBIDDEN)
         # A web page cannot send this content type to another origin unasked.
         if self.headers.get_content_type() != "application/json":
             return self.send_error(HTTPStatus.UNSUPPORTED_MEDIA_TYPE)

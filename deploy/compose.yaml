@@ -1,5 +1,4 @@
-# A machine runs one of the two services. Set it up with `docker compose run --rm ROLE ROLE init ...`:
-# see docs/deployment.md. Public files change hands in ./exchange.
+# A machine runs one of the two services. docs/operating.md shows how to set it up.
 name: fedward
 
 x-fedward: &fedward
@@ -14,14 +13,16 @@ x-fedward: &fedward
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # So that a browser on this machine reaches the console, which listens only on loopback.
+  network_mode: host
+  environment: [HTTPS_PROXY, NO_PROXY]
 
 services:
   coordinator:
     <<: *fedward
     profiles: [coordinator]
-    command: [coordinator, start, hub, --listen, "0.0.0.0:8443"]
     # Only this machine can connect until FEDWARD_LISTEN names another of its addresses.
-    ports: ["${FEDWARD_LISTEN:-127.0.0.1:8443}:8443"]
+    command: [coordinator, start, hub, --listen, "${FEDWARD_LISTEN:-127.0.0.1:8443}"]
     volumes:
       - coordinator:/var/lib/fedward
       - ./exchange:/exchange

@@ -8,6 +8,7 @@ from pathlib import Path
 from clients.home import Home, Services
 from clients.site import Site
 from contracts.embedded import EmbeddedChain
+from fedward_core.flower import cluster
 from fedward_core.folders import SimulationFolder
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
@@ -25,7 +26,7 @@ def running(run: Path) -> Iterator[None]:
         rpc = plan.settings.ledger.rpc or _start_chain(files, plan, stack)
         dealer_port = _start_dealer(files, plan, stack) if is_ensemble else 0
         for home in homes.values():
-            home.announce(Services(rpc=rpc, dealer_port=dealer_port))
+            home.announce(Services(rpc=rpc, dealer_port=dealer_port, dealer_host=cluster.own_host()))
         if is_ensemble:
             start_owners(plan, homes, stack)
         folders = {name: str(home.folder) for name, home in homes.items()}
@@ -46,7 +47,7 @@ def start_owners(plan: Plan, homes: dict[str, Home], stack: ExitStack) -> None:
 
 def _start_chain(files: SimulationFolder, plan: Plan, stack: ExitStack) -> str:
     chain = EmbeddedChain(files.chain, plan.coordinator.address)
-    rpc = chain.start()
+    rpc = chain.start(host=cluster.own_host())
     stack.callback(chain.stop)
     return rpc
 
@@ -55,6 +56,6 @@ def _start_dealer(files: SimulationFolder, plan: Plan, stack: ExitStack) -> int:
     from fedward_core.mpc.dealer import Dealer  # Brings a compiler, which a joint study does without.
 
     dealer = Dealer(Identity.load(files.coordinator_identity), lambda: plan.public_keys)
-    port = dealer.start(shortcut=True)
+    port = dealer.start(host=cluster.own_host(), shortcut=True)
     stack.callback(dealer.stop)
     return port

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from deployment.coordinator import plans
 from deployment.coordinator.home import CoordinatorHome
 from deployment.coordinator.invitations import USUAL_DAYS, Invitations
 from deployment.coordinator.presence import Presence
@@ -51,6 +52,10 @@ class CoordinatorConsole:
             form("/issue", self._issue, if_refused="issue"),
             Route("/studies/{name}", self._study_page),
             Route("/studies/{name}/report", self._report),
+            Route("/studies/{name}/cancel", self._cancel_page),
+            form("/studies/{name}/pause", lambda _, name: plans.pause(self._home, name)),
+            form("/studies/{name}/resume", lambda _, name: plans.resume(self._home, name)),
+            form("/studies/{name}/cancel", lambda _, name: plans.cancel(self._home, name)),
             form(
                 "/studies/{name}/audit",
                 lambda _, name: run_fedward("audit", self._home.issued(name)),
@@ -133,6 +138,9 @@ class CoordinatorConsole:
             notes=[event for event in reversed(EventLog(run).read(-10 * _LATEST)) if event.text][:_LATEST],
             summary=Summary.load(run) if study.state == "completed" else None,
         )
+
+    def _cancel_page(self, request: Request) -> Response:
+        return self._pages.render(request, "cancel.html", name=self._run(request).name)
 
     def _report(self, request: Request) -> Response:
         return document(RunFolder(self._run(request)).report_file.read_text())

@@ -10,6 +10,7 @@ from fedward_core.errors import PlanError, StudyError
 from fedward_core.events import EventLog
 from fedward_core.files import write_atomically
 from fedward_core.flower.isolation import absolute
+from fedward_core.folders import RunFolder
 from fedward_core.plan import DealerParty, Member, Plan
 
 REHEARSAL_IMAGES = 200
@@ -31,7 +32,7 @@ def issue(
     from fedward_core.models.pinning import copy_weights, pin_models
     from fl_app.config import settings_from
 
-    if ((run := home.run_folder(study)) / "plan.json").exists():
+    if (run := RunFolder(home.run_folder(study))).exists():
         raise StudyError(
             f'"{study}" is issued already, and a plan is never overwritten. Choose another name.'
         )
@@ -57,32 +58,62 @@ def issue(
     plan = pin_models(plan, weights.weights)
     copy_weights(plan, weights.weights)
     check_plan(plan, weights.weights)
-    plan.save(run / "plan.json")
+    plan.save(run.plan_file)
     return plan
 
 
 def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
-    """Add admitted sites. The study pauses until its members have approved the new plan."""
-    plan = Plan.load((run := home.issued(study)) / "plan.json")
-    added = [home.card(site).party for site in sites]
+    """Add admitted sites. The study waits until its members have approved the new plan."""
+    folder = RunFolder(run := home.issued(study))
+    if wish_for(run) == "cancel":
+        raise StudyError(f'"{study}" was cancelled for good. Issue a new plan.')
+    plan, added = folder.plan(), [home.card(site).party for site in sites]
     if plan.rehearsal:
         added = [_for_rehearsal(member, plan.settings.ledger.min_size) for member in added]
     amended = plan.amended(added)
-    amended.save(run / "plan.json")
-    state.resume(run)
+    amended.save(folder.plan_file)
+    if ending_of(run):
+        state.resume(run)
     EventLog(run).note(f"The plan was amended to add {', '.join(sites)}.")
     return amended
 
 
+def pause(home: CoordinatorHome, study: str) -> str:
+    """Like `resume` and `cancel`, it returns what to tell the operator."""
+    state.request(home.issued(study), "pause")
+    home.log("pause", name=study)
+    return f'"{study}" is paused. It keeps its rounds and its reservations until it is resumed.'
+
+
+def resume(home: CoordinatorHome, study: str) -> str:
+    if ending_of(run := home.issued(study)) == "completed":
+        raise StudyError(f'"{study}" has completed, so there is nothing to resume.')
+    state.resume(run)
+    home.log("resume", name=study)
+    return f'"{study}" goes on from its last round.'
+
+
+def cancel(home: CoordinatorHome, study: str) -> str:
+    state.request(home.issued(study), "cancel")
+    home.log("cancel", name=study)
+    return f'"{study}" is cancelled. Each site frees its unspent reservation when it hears of it.'
+
+
 def go_ahead(run: Path) -> None:
     """Have the study conducted with whoever is there, even if it failed or lacks some approvals."""
-    write_atomically(run / _GO_AHEAD, Plan.load(run / "plan.json").digest)
     state.resume(run)
+    write_atomically(run / _GO_AHEAD, RunFolder(run).plan().digest)
     EventLog(run).note("The operator told the study to proceed.")
 
 
 def may_go_ahead(run: Path, plan: Plan) -> bool:
     return (run / _GO_AHEAD).exists() and (run / _GO_AHEAD).read_text() == plan.digest
+
+
+def wish_for(run: Path) -> state.Wish | None:
+    """What the operator has asked for, and not taken back."""
+    request = state.OperatorRequest.load(run)
+    return request.wish if request else None
 
 
 def ending_of(run: Path) -> state.Status | None:

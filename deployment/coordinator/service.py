@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
+from deployment.coordinator import plans
 from deployment.coordinator.console import CoordinatorConsole
 from deployment.coordinator.fleet import Fleet
 from deployment.coordinator.gateway import Gateway
@@ -23,13 +24,13 @@ from fedward_core import loopback
 from fedward_core.errors import FedwardError, StudyError
 from fedward_core.flower.launch import SuperLink, superlink
 from fedward_core.folders import RunFolder
-from fedward_core.plan import Plan
 from fedward_core.processes import kept, wait_for_port
 from fedward_core.progress import Progress
 from fedward_core.text import printable
 from strategies.wiring import Wiring
 
 STANDINGS_SECONDS = 5.0
+STEP_ASIDE_SECONDS = 30.0
 _PRESENCE_SECONDS = 10.0
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 2.0
@@ -119,7 +120,7 @@ class Coordinator:
                 loop.call(fleet.close())
 
     def _conduct(self, run: Path, link: SuperLink, fleet: Fleet, loop: transport.Loop) -> None:
-        plan = Plan.load(run / "plan.json")
+        plan = self._home.plan_of(run)
         nodes = {site: loop.call(fleet.node_of(site)) for site in plan.public_keys}
         rpc = plan.settings.ledger.rpc or self._chain
         Wiring(rpc=rpc, identity=str(self._home.identity_file), nodes=nodes).save(run)
@@ -127,12 +128,25 @@ class Coordinator:
         self._conducting, fleet.conducting = run, True
         try:
             with Progress(plan) as progress:
-                last = link.run(run, progress)
-            if RunFolder(run).summary_file.exists():
+                last = link.run(run, progress, on_poll=self._watch(run))
+            if plans.ending_of(run) and RunFolder(run).summary_file.exists():
                 self._write_report(run)
         finally:
             self._conducting, fleet.conducting = None, False
-        self._say(last.kind, f'"{run.name}" {last.kind}. {last.text}', study=plan.study_id)
+        self._say(last.kind, f'"{run.name}" {last.kind}. {last.text}'.strip(), study=plan.study_id)
+
+    def _watch(self, run: Path) -> Callable[[], None]:
+        """A check for the conducted study, so that one that waits does not hold up the others for ever."""
+        due = time.monotonic() + STEP_ASIDE_SECONDS
+
+        def watch() -> None:
+            nonlocal due
+            if time.monotonic() > due:
+                due = time.monotonic() + STEP_ASIDE_SECONDS
+                if StudyQueue(self._home, self._presence()).should_step_aside(run):
+                    raise StudyError(f'"{run.name}" is waiting, and lets another study go first.')
+
+        return watch
 
     def _keep_services_up(self) -> None:
         self._keep_up(

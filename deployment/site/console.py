@@ -106,10 +106,17 @@ class SiteConsole:
 
     def _approve(self, form: Form, digest: str) -> str:
         """The digest in the address ties the approval to the plan that the page showed."""
-        study, approver = self._unapproved(digest).study_id, form.get("approver", "")
-        return run_fedward(
-            "site", "approve", f"--approver={approver}", "--", self._home.folder, study, spelled(digest)
+        plan, approver = self._unapproved(digest), form.get("approver", "")
+        run_fedward(
+            "site",
+            "approve",
+            f"--approver={approver}",
+            "--",
+            self._home.folder,
+            plan.study_id,
+            spelled(digest),
         )
+        return f'Approved "{plan.settings.name}". It starts when every member has.'
 
     def _decline(self, _: Form, digest: str) -> str:
         self._inbox.decline(plan := self._unapproved(digest))

@@ -34,7 +34,12 @@ class GatewayRoute:
             proxy = httpx.Proxy(named if "://" in named else f"http://{named}")
         except (ValueError, httpx.InvalidURL):
             proxy = None
-        if proxy is None or proxy.url.scheme != "http" or not proxy.url.host or proxy.url.path != "/":
+        if (
+            proxy is None
+            or proxy.url.scheme != "http"
+            or not proxy.url.host
+            or "@" in proxy.url.path + proxy.url.fragment + proxy.url.query.decode()
+        ):
             raise PlanError(  # The value may hold a password, so it is not shown.
                 "HTTPS_PROXY is not http://HOST:PORT or http://USER:PASSWORD@HOST:PORT. "
                 "In a password, write / as %2F, # as %23 and ? as %3F."

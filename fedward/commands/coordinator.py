@@ -46,7 +46,8 @@ def add_commands(commands: Commands) -> None:
     parser = add(amend)
     parser.add_argument("study", metavar="STUDY")
     parser.add_argument("sites", nargs="+", metavar="SITE")
-    add(proceed).add_argument("study", metavar="STUDY")
+    for run in (pause, resume, cancel, proceed):
+        add(run).add_argument("study", metavar="STUDY")
     parser = add(start)
     add_monitoring(parser)
     parser.add_argument(
@@ -126,11 +127,32 @@ def issue(arguments: Namespace) -> None:
 
 
 def amend(arguments: Namespace) -> None:
-    """Add admitted sites to a study. It pauses until every member has approved the amended plan."""
+    """Add admitted sites to a study. It waits until every member has approved the amended plan."""
     from deployment.coordinator import plans
 
     home = _home(arguments)
     _show_plan(home, arguments.study, plans.amend(home, arguments.study, arguments.sites))
+
+
+def pause(arguments: Namespace) -> None:
+    """Stop a study where it stands, until it is resumed. Other studies go on."""
+    from deployment.coordinator import plans
+
+    print(plans.pause(_home(arguments), arguments.study))
+
+
+def resume(arguments: Namespace) -> None:
+    """Let a paused or failed study go on from its last round."""
+    from deployment.coordinator import plans
+
+    print(plans.resume(_home(arguments), arguments.study))
+
+
+def cancel(arguments: Namespace) -> None:
+    """End a study for good. Its sites free what they had reserved and not spent."""
+    from deployment.coordinator import plans
+
+    print(plans.cancel(_home(arguments), arguments.study))
 
 
 def proceed(arguments: Namespace) -> None:

@@ -4,6 +4,9 @@ import os
 import sysconfig
 from pathlib import Path
 
+from fedward_core import loopback
+from fedward_core.flower import cluster
+
 USER_HOME = Path.home()
 """As it was before `environment` was applied."""
 
@@ -20,7 +23,10 @@ SWITCHES = {
 def switches() -> dict[str, str]:
     """`SWITCHES`, and an exception that keeps Flower's calls on loopback away from the environment's proxy."""
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-    return SWITCHES | {"no_proxy": ",".join(filter(None, [unproxied, "http://127.0.0.1"]))}
+    values = SWITCHES | {"no_proxy": ",".join(filter(None, [unproxied, "http://127.0.0.1"]))}
+    if cluster.own_host() != loopback.HOST:  # The cluster's other machines must reach Ray here.
+        values["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
+    return values
 
 
 def environment(scratch: Path) -> dict[str, str]:

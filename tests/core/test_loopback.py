@@ -2,6 +2,7 @@
 
 import socket
 
+import httpx
 import pytest
 
 from clients.home import Home, Services, SiteSettings
@@ -62,6 +63,17 @@ def test_the_embedded_chain_hangs_up_on_another_user(tmp_path):
     chain = EmbeddedChain(tmp_path)
     try:
         assert hangs_up(connect_as_another_user(int(chain.start().rpartition(":")[2])))
+    finally:
+        chain.stop()
+
+
+def test_beyond_loopback_the_chain_answers_only_at_its_secret_path(tmp_path):
+    chain = EmbeddedChain(tmp_path)
+    try:
+        address, question = chain.start(host="127.0.0.2"), {"method": "eth_chainId", "id": 1}
+        with httpx.Client(trust_env=False) as client:
+            assert "result" in client.post(address, json=question).json()
+            assert client.post(address[:-1], json=question).status_code == 403
     finally:
         chain.stop()
 

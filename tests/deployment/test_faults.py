@@ -8,13 +8,14 @@ from tests.support.deployment import JOINT, SITES, wait_for
 pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
 STUDY = "rough"
-TRUNCATED, NAN, FULL_DISK, CHAIN_KILLED, SITE_KILLED, COORDINATOR_KILLED, WITHDRAWN, LAST = range(1, 9)
+# A site that spoils a masked round sits out the next, so some rounds have no fault.
+TRUNCATED, _, NAN, CHAIN_KILLED, FULL_DISK, SITE_KILLED, COORDINATOR_KILLED, _, WITHDRAWN, LAST = range(1, 11)
 POOL = 10**9
 
 
 @pytest.fixture(scope="module")
 def rough(consortium):
-    consortium.issue(STUDY, f"{JOINT} rounds={LAST} ledger.reward_pool={POOL} ledger.keep_versions=9")
+    consortium.issue(STUDY, f"{JOINT} rounds={LAST} ledger.reward_pool={POOL} ledger.keep_versions=11")
     consortium.fault("south", STUDY, TRUNCATED, "truncate")
     consortium.fault("east", STUDY, NAN, "nan")
     full = consortium.fault("south", STUDY, FULL_DISK, "pause first")
@@ -25,17 +26,17 @@ def rough(consortium):
     leaving = consortium.fault("east", STUDY, WITHDRAWN, "pause first")
     consortium.approve(STUDY)
 
+    consortium.reach(chain)
+    consortium.process("hub", "contracts.embedded").kill()
+    chain.unlink()
+
     consortium.reach(full)
     south = consortium.process("south")
     limits = south.rlimit(psutil.RLIMIT_FSIZE)
     south.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))  # Every write now fails, as on a full disk.
     full.unlink()
-    wait_for(lambda: "south: failed (train)" in consortium.notes(STUDY), "the write to fail")
+    wait_for(lambda: "south: disk-full" in consortium.notes(STUDY), "the write to fail")
     south.rlimit(psutil.RLIMIT_FSIZE, limits)
-
-    consortium.reach(chain)
-    consortium.process("hub", "contracts.embedded").kill()
-    chain.unlink()
 
     consortium.reach(site)
     consortium.stop("north", kill=True)
@@ -56,7 +57,9 @@ def rough(consortium):
 
 
 def contributors(consortium, round_):
-    return set(consortium.versions(STUDY)[round_].contributors)
+    """Nobody, if the round was skipped."""
+    version = consortium.versions(STUDY).get(round_)
+    return set(version.contributors if version else ())
 
 
 def test_the_study_completes_with_a_sound_ledger_and_budgets(rough):
@@ -64,21 +67,21 @@ def test_the_study_completes_with_a_sound_ledger_and_budgets(rough):
     assert 0 < rough.home("north").budget.spent()[rough.plan(STUDY).study_id][0] <= 8
 
 
-def test_a_truncated_ciphertext_is_left_out(rough):
-    assert contributors(rough, TRUNCATED) == {"north", "east"}
+def test_a_truncated_ciphertext_spoils_only_its_own_round(rough):
+    assert (contributors(rough, TRUNCATED), contributors(rough, TRUNCATED + 1)) == (set(), {"north", "east"})
     assert f"south's update for round {TRUNCATED} is rejected" in rough.notes(STUDY)
 
 
 def test_a_nan_update_never_leaves_and_the_coordinator_gets_only_a_code(rough):
     assert contributors(rough, NAN) == {"north", "south"}
-    assert "east: out-of-range (train)" in rough.notes(STUDY)
-    (refusal,) = [line for line in rough.log("east", "refused") if line["code"] == "out-of-range"]
+    assert f"east: out-of-range (round {NAN})" in rough.notes(STUDY)
+    refusal, *_ = [line for line in rough.log("east", "refused") if line["code"] == "out-of-range"]
     assert refusal["reason"] not in rough.notes(STUDY) + (rough.run(STUDY) / "flower.log").read_text()
 
 
-def test_a_site_that_cannot_record_a_charge_releases_nothing(rough):
-    assert contributors(rough, FULL_DISK) == {"north", "east"}
-    assert "south" in contributors(rough, SITE_KILLED)
+def test_a_site_with_a_full_disk_says_so_and_takes_part_again_later(rough):
+    assert f"south: disk-full (round {FULL_DISK})" in rough.notes(STUDY)
+    assert "south" in contributors(rough, LAST)
 
 
 def test_a_killed_chain_restarts_and_the_round_goes_on(rough):
@@ -86,16 +89,16 @@ def test_a_killed_chain_restarts_and_the_round_goes_on(rough):
     assert "The chain stopped, and starts again" in (rough.folder / "hub.log").read_text()
 
 
-def test_a_site_killed_mid_round_stays_charged_and_catches_up(rough):
-    assert contributors(rough, SITE_KILLED) == {"south", "east"}
+def test_a_site_killed_mid_round_repeats_its_saved_answer(rough):
+    assert "north" in contributors(rough, SITE_KILLED)
     assert rough.home("north").budget.answer_to(rough.plan(STUDY).study_id, f"round {SITE_KILLED}")
     assert "north" in contributors(rough, LAST)
 
 
-def test_a_coordinator_killed_mid_round_resumes_and_loses_no_round(rough):
-    versions = rough.versions(STUDY)
-    assert {versions[round_].digest for round_ in range(COORDINATOR_KILLED)} == rough.saved_before
-    assert contributors(rough, COORDINATOR_KILLED) == set(SITES)
+def test_a_coordinator_killed_mid_round_resumes_and_loses_no_finished_round(rough):
+    versions = rough.versions(STUDY).values()
+    assert {each.digest for each in versions if each.round < COORDINATOR_KILLED} == rough.saved_before
+    assert contributors(rough, COORDINATOR_KILLED + 1) == set(SITES)
 
 
 def test_a_withdrawal_changes_the_key(rough):

@@ -1,16 +1,14 @@
 """The guide across network namespaces, and a model of ViT-B's size."""
 
-import os
-import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
 
 from fedward_core.events import EventLog
 from fedward_core.versions import Aggregate
 from tests.support.deployment import JOINT, SITES, Consortium, follow_guide, small_backbone
+from tests.support.hosts import Hosts, require_programs
 
 pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
@@ -26,28 +24,11 @@ LISTEN = "import socket, time; s = socket.create_server(({host!r}, 9000)); print
 CONNECT = "import socket; socket.create_connection(({host!r}, 9000), 2)"
 
 
-def ip(line):
-    subprocess.run(["ip", *line.split()], check=True)
-
-
 @pytest.fixture
 def hosts():
-    """A namespace for each party, joined by a bridge at the coordinator. None has a route anywhere else."""
-    if os.geteuid() or not (shutil.which("ip") and shutil.which("nft")):
-        pytest.skip("Network namespaces take root, iproute2 and nftables.")
-    names = {party: f"fedward-{os.getpid()}-{party}" for party in ("hub", *SITES)}
-    with ExitStack() as stack:
-        for name in names.values():
-            ip(f"netns add {name}")
-            stack.callback(ip, f"netns delete {name}")
-            ip(f"-n {name} link set lo up")
-        ip(f"-n {names['hub']} link add lan up type bridge")
-        ip(f"-n {names['hub']} address add {HUB}/24 dev lan")
-        for number, site in enumerate(SITES, 2):
-            ip(f"-n {names['hub']} link add {site} up master lan type veth peer name lan netns {names[site]}")
-            ip(f"-n {names[site]} address add 192.0.2.{number}/24 dev lan")
-            ip(f"-n {names[site]} link set lan up")
-        yield {party: ["ip", "netns", "exec", name] for party, name in names.items()}
+    require_programs("nft")
+    with Hosts("hub", *SITES) as hosts:
+        yield hosts.prefixes
 
 
 def test_the_guide_works_across_hosts_that_accept_no_connection(hosts, tmp_path):

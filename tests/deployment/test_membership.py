@@ -14,13 +14,7 @@ def test_a_site_that_approves_late_catches_up(consortium):
     consortium.issue("late", f"{JOINT} rounds=4")
     order = consortium.fault("north", "late", 1, "pause")
     consortium.approve("late", "north", "south")
-    wait_for(
-        lambda: (
-            "awaits approval by east "
-            in " ".join(consortium.fedward("hub", "coordinator status hub").split()) + " "
-        ),
-        "the approvals",
-    )
+    wait_for(lambda: consortium.status("late").reason == "It awaits approval by east.", "the approvals")
     consortium.fedward("hub", "coordinator proceed hub late")
     consortium.reach(order)
     consortium.approve("late", "east")
@@ -38,7 +32,7 @@ def test_an_amendment_keeps_the_key_and_a_revocation_changes_it(consortium):
     consortium.reach(amending)
     first_key = consortium.site("north", "grown").keyring[0]
     consortium.fedward("hub", "coordinator amend hub grown east")
-    wait_for(lambda: "pauses until" in (consortium.folder / "hub.log").read_text(), "the pause")
+    wait_for(lambda: '"grown" amended' in (consortium.folder / "hub.log").read_text(), "the pause")
     amending.unlink()
     consortium.approve("grown")
 

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 from clients import approval
 from clients.open_sites import COORDINATOR_KEY, HOME_KEY, site_for
+from clients.serving import link_of
 from deployment.coordinator.home import CoordinatorHome
+from deployment.dealer.home import DealerHome
 from deployment.link import certificates
 from deployment.link.cards import Endpoint, SiteCard, fingerprint_of, spelled
 from deployment.link.greetings import Greeting
@@ -156,6 +158,26 @@ def test_a_site_sees_that_its_key_was_substituted(made):
 def test_a_mistake_is_explained_and_issues_nothing(made, line, complaint):
     assert complaint in made.fedward("hub", f"coordinator {line}", status=1)
     assert CoordinatorHome(made.hub).runs() == [made.run("first")]
+
+
+def test_a_dealer_elsewhere_is_named_in_the_plan_and_serves_only_plans_that_name_it(made):
+    made.fedward("hub", "dealer init dealer dealer.example:8444 --operator 'Data centre'")
+    assert "Only an ensemble" in made.fedward(
+        "hub", f"coordinator issue hub j {JOINT} --dealer dealer/dealer.json", 1
+    )
+    made.issue("dealt", f"{JOINT} kind=ensemble --dealer dealer/dealer.json")
+    assert "does not name this dealer" in made.fedward(
+        "hub", "dealer admit dealer hub/studies/first/plan.json", 1
+    )
+    made.fedward("hub", "dealer admit dealer hub/studies/dealt/plan.json")
+    dealer, plan = DealerHome(made.desk("hub") / "dealer"), made.plan("dealt")
+    assert dealer.members() == plan.public_keys
+    made.approve("dealt", "north")
+    with uplink(made.home("north")) as link:
+        made.home("north").announce(services := link.services([plan]))
+        way = link_of(made.site("north", "dealt"))
+    assert way.dealer_key == dealer.party.public_key != plan.coordinator.public_key
+    assert way.address[1] != services.dealer_port
 
 
 def test_a_rehearsal_cannot_be_given_real_images(made):

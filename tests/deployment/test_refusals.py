@@ -180,8 +180,9 @@ def test_sites_refuse_any_plan_but_the_one_they_approved(held, tamper):
         write_atomically(path, json.dumps(plan))
     before = {site: held.home(site).budget.spent().keys() | {held.plan("held").study_id} for site in SITES}
     held.fedward("hub", f"coordinator proceed hub {study}")
-    assert held.ending(study) == "failed"
+    wait_for(lambda: "0 have joined" in held.status(study).reason, "the refusals")
     for site in SITES:
         assert f"{site}: not-approved (join)" in held.notes(study)
         assert held.home(site).budget.spent().keys() == before[site]
-    assert "failed: Only 0 sites" in " ".join(held.fedward("hub", "coordinator status hub").split())
+    held.fedward("hub", f"coordinator cancel hub {study}")
+    assert held.ending(study) == "cancelled"

@@ -26,8 +26,8 @@ def test_a_coordinator_killed_mid_save_makes_the_round_once(consortium, moment):
     consortium.start("hub")
     consortium.assert_sound(study)
     versions = consortium.versions(study)
-    assert len(left) == 2
-    assert left & {version.digest for version in versions.values()} == {versions[0].digest}
+    assert left == {versions[0].digest}
+    assert not [path for path in (consortium.hub / "unrecorded").rglob("*") if path.is_file()]
     assert {path.name for path in store.iterdir()} == {version.digest for version in versions.values()}
     assert all(set(version.contributors) == set(SITES) for version in versions.values())
 
@@ -44,26 +44,26 @@ def test_a_killed_superlink_is_replaced_and_the_study_resumes(consortium):
 
 
 def test_a_site_that_hangs_is_left_behind_at_the_deadline(consortium):
-    consortium.issue("hang", f"{JOINT} rounds=3 training.deadline=20")
+    consortium.issue("hang", f"{JOINT} rounds=4 training.deadline=20")
     order = consortium.fault("north", "hang", 1, "pause")
     consortium.approve("hang")
     wait_for(lambda: "north: no answer before the deadline" in consortium.notes("hang"), "the deadline")
     order.unlink()
     consortium.assert_sound("hang")
     versions = consortium.versions("hang")
-    assert set(versions[1].contributors) == {"south", "east"}
-    assert set(versions[3].contributors) == set(SITES)
+    assert 1 not in versions  # No part of a masked sum opens.
+    assert set(versions[2].contributors) == {"south", "east"}
+    assert set(versions[4].contributors) == set(SITES)
 
 
-def test_a_round_with_too_few_hospitals_is_not_released_and_can_be_resumed(consortium):
+def test_a_round_with_too_few_hospitals_waits_and_goes_on_by_itself(consortium):
     consortium.issue("few", f"kind=joint {SMALL} rounds=2 training.deadline=10")
     order = consortium.fault("north", "few", 1, "pause")
     consortium.approve("few")
-    assert consortium.ending("few") == "failed"
-    assert list(consortium.versions("few")) == [0]
+    wait_for(lambda: "Round 1 is waiting for north" in consortium.status("few").reason, "the deadline")
+    assert (consortium.status("few").state, consortium.status("few").round) == ("waiting", 0)
     assert len(list((consortium.run("few") / "store").iterdir())) == 1
     order.unlink()
-    consortium.fedward("hub", "coordinator proceed hub few")
     consortium.assert_sound("few")
 
 
@@ -109,11 +109,11 @@ def test_a_study_resumes_after_a_full_disk(tmp_path, party):
         fill(tmp_path / "disk")
         order.unlink()
         said = tmp_path / "hub.log"
-        wait_for(
-            lambda: '"full" failed' in said.read_text() or "starts again" in said.read_text(), "the fault"
-        )
+        signs = ('"full" failed', "starts again", "disk-full")
+        wait_for(lambda: any(sign in said.read_text() for sign in signs), "the fault")
         (tmp_path / "disk" / "ballast").unlink()
-        consortium.fedward("hub", "coordinator proceed hub full")
+        if party == "hub":
+            consortium.fedward("hub", "coordinator resume hub full")
         wait_for(lambda: '"full" completed' in said.read_text(), "the study")
         consortium.assert_sound("full")
         assert list(consortium.versions("full")) == [0, 1, 2]

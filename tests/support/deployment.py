@@ -21,6 +21,7 @@ from PIL import Image
 from clients.home import Home
 from clients.site import Site
 from contracts.history import History
+from deployment.coordinator import plans
 from deployment.coordinator.home import CoordinatorHome
 from deployment.coordinator.presence import Presence
 from deployment.coordinator.status import CoordinatorStatus
@@ -181,7 +182,7 @@ class Consortium(ExitStack):
         """Wait until the study has ended and the coordinator has turned away from it."""
 
         def ended():
-            state = self.status(study).state
+            state = plans.ending_of(self.run(study))
             return (
                 state in ("completed", "failed", "cancelled")
                 and Presence.load(self.hub).conducting != study

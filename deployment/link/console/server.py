@@ -79,6 +79,8 @@ def serving(folder: Path, routes: Sequence[BaseRoute], port: int) -> Iterator[st
 def _refusal(request: Request, secret: str) -> Response | None:
     given = request.scope["path"].removeprefix("/").partition("/")[0]
     host = request.headers.get("host", "")
+    if given == "favicon.ico":  # Browsers ask for it by themselves.
+        return Response(status_code=HTTPStatus.NO_CONTENT)
     if not secrets.compare_digest(given.encode(), secret.encode()):
         text = (
             "This address is wrong or old. `fedward site console` or `fedward coordinator console` gives it."
