@@ -22,7 +22,7 @@ def link_of(site: Site) -> Link:
             "The running site has not yet opened its way to the study's dealer. Try again."
         )
     return Link(
-        address=("127.0.0.1", port),
+        address=(services.dealer_host, port),
         study_id=plan.study_id,
         name=site.member.name,
         identity=site.identity,
