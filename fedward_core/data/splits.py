@@ -11,6 +11,7 @@ from fedward_core.data.listing import Listing, Split
 from fedward_core.data.problems import Remarks
 from fedward_core.data.spelling import fold, is_missing, words_in
 from fedward_core.settings import DataSettings
+from fedward_core.unit import Unit
 
 _SPELLINGS: dict[str, Split] = {
     "train": "train",
@@ -50,7 +51,7 @@ def hashed_split(patient: str, *, val_fraction: float, test_fraction: float) -> 
 
 
 def assign_splits(
-    listing: Listing, patients: Sequence[str], settings: DataSettings, remarks: Remarks
+    listing: Listing, patients: Sequence[str], unit: Unit, settings: DataSettings, remarks: Remarks
 ) -> dict[str, Split]:
     """Each patient's split: the one that the data names, or else one by hash."""
     splits = _named_splits(listing, patients, remarks)
@@ -64,16 +65,16 @@ def assign_splits(
     if taken and "train" in named:
         splits |= {p: hashed(p) for p, split in splits.items() if split == "train" and hashed(p) in taken}
         shares = " and ".join(f"{fractions[name]:.0%} went to {name}" for name in taken)
-        remarks.note(f"By a hash of the training patients' ids, about {shares}.")
+        remarks.note(f"By a hash of the training {unit}s' ids, about {shares}.")
     if unplaced := set(patients) - splits.keys():
         splits |= {patient: hashed(patient) for patient in unplaced}
         remarks.note(
-            f"{len(unplaced):,} patients had no split. By a hash of their ids, about "
+            f"{len(unplaced):,} {unit}s had no split. By a hash of their ids, about "
             f"{fractions['val']:.0%} went to val and {fractions['test']:.0%} to test."
         )
     elif "train" in named and (lacking := [name for name in fractions if name not in {*named, *taken}]):
         remarks.note(
-            f"The data names no {' or '.join(lacking)} split. To take some of the training patients for that, "
+            f"The data names no {' or '.join(lacking)} split. To take some of the training {unit}s for that, "
             f"set data.from_train=[{','.join(lacking)}]."
         )
     return splits

@@ -41,7 +41,7 @@ def survey(listing: Listing, settings: DataSettings, wanted: Wanted, *, generate
     labelling = read_labels(listing, settings, wanted, remarks)
     sites = _sites(entries)
     people = identify(entries, sites, settings, remarks)
-    splits = assign_splits(listing, people.ids, settings, remarks)
+    splits = assign_splits(listing, people.ids, people.unit, settings, remarks)
     labels = _one_label_per_image(entries, labelling, people.ids, remarks)
 
     unsound = {problem.position for problem in remarks.problems}

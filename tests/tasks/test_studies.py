@@ -11,8 +11,10 @@ from torch import nn
 
 import fedward
 from clients.local_data import examples_of
+from fedward.estimate import estimate
 from fedward_core.data.generated import generate
 from fedward_core.errors import FedwardError
+from fl_app.config import settings_from
 from tests.support.studies import HEAD, site_of
 
 TILES = generate(600, seed=0)
@@ -111,3 +113,9 @@ def test_an_exports_card_gives_the_studys_answers(task, request, tmp_path, monke
         assert names[key] == ["|".join(classes[rules.indicators(rules.decide(scored))[0] == 1])]
     if task == "multilabel":
         assert given == pytest.approx(run.predict(folder / "image.jpg").probabilities, abs=0.02)
+
+
+def test_a_dry_run_measures_a_multilabel_step():
+    found = estimate(settings_from([*HEAD, "task=multilabel", "data.generated=100", "rounds=1"]))
+    assert found.plan.settings.task == "multilabel"
+    assert sum(found.seconds.values()) > 0
