@@ -142,6 +142,10 @@ def _finished(site: Site, blueprint: Blueprint, state: State) -> FinishedModel:
 
 def path_for(site: Site, name: str) -> Path:
     """Where the site keeps a fit. The name follows its images, so a patient who withdraws leaves the fit too."""
+    return StudyFolder(site.folder).own_models / f"{name}-{images_digest(site)}.json"
+
+
+def images_digest(site: Site) -> str:
+    """It changes when the site drops a training or validation image."""
     images = "\n".join(record.image for record in site.catalogue.records if record.split != "test")
-    digest = hashlib.sha256(images.encode(errors="surrogateescape")).hexdigest()
-    return StudyFolder(site.folder).own_models / f"{name}-{digest[:16]}.json"
+    return hashlib.sha256(images.encode(errors="surrogateescape")).hexdigest()[:16]

@@ -3,30 +3,34 @@
 import csv
 import io
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from clients import model_choice
+from fedward.answering import in_use
+from fedward.heat_maps import HeatMapper
 from fedward.views.base import StudyView
 from fedward_core.data.sources import find_images
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
+from fedward_core.fitting.decision import Calibration
 from fedward_core.text import as_cell
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's answers for some images."""
+
     images: tuple[Path, ...]
     classes: tuple[str, ...]
     probabilities: np.ndarray
     """Images x classes."""
-
-    @property
-    def labels(self) -> list[str]:
-        return [self.classes[index] for index in self.probabilities.argmax(axis=1)]
+    labels: list[str]
+    """Each image's answer. Several findings are joined by `|`, and none is the empty text."""
+    calibration: Calibration | None = None
+    """The site's recalibration and threshold, if they were applied."""
 
     def save(self, path: Path | str) -> None:
         """As CSV: the image's path, its label, then one probability per class."""
@@ -38,16 +42,26 @@ class Predictions:
         write_atomically(Path(path), text.getvalue().encode(errors="surrogateescape"))
 
 
-def predict(view: StudyView, paths: Sequence[Path], *, balanced: bool) -> Predictions:
-    images = find_images(paths)
-    alone = view.plan.settings.kind == "joint"  # Its model is at the site, so nobody else is asked.
-    with nullcontext(view.site()) if alone else view.connected() as site:
-        probabilities = model_choice.probabilities_of(
-            site, "shared", [str(image.absolute()) for image in images]
-        )
-        if balanced:
-            probabilities = model_choice.balanced(site, "shared", probabilities)
-    return Predictions(tuple(images), view.plan.settings.classes, probabilities)
+def predict(
+    view: StudyView,
+    paths: Sequence[Path],
+    *,
+    model: str,
+    balanced: bool,
+    calibrated: bool,
+    heat_maps: Path | None,
+) -> Predictions:
+    """Classify the images in `paths`. With `heat_maps`, also draw one for each into that folder."""
+    images, classes = find_images(paths), view.plan.settings.classes
+    references = [str(image.absolute()) for image in images]
+    with in_use(view, model, calibrated=calibrated) as used:
+        mapper = HeatMapper(used, heat_maps) if heat_maps else None
+        probabilities, answers = used.answer(references, balanced=balanced)
+        named = view.plan.task.indicators(answers) == 1
+        if mapper:
+            mapper.draw(references, (probabilities + named).argmax(axis=1))
+    labels = ["|".join(compress(classes, row)) for row in named]
+    return Predictions(tuple(images), classes, probabilities, labels, used.calibration)
 
 
 def refuse_to_overwrite(path: Path, classes: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from clients.results import CurvePoint
 from fedward.views import open_view
 from fedward_core.events import Event
 from fedward_core.plan import Plan
+from fedward_core.settings import DataSettings
 from fedward_core.summary import Summary
 
 if TYPE_CHECKING:
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
     from clients.site import Site
     from contracts.audit import Audit
     from contracts.history import Version
+    from fedward.evaluation.result import Evaluation
     from fedward.predictions import Predictions
     from fedward.report.comparison import Comparison
+    from fedward_core.fitting.decision import Calibration
+    from fedward_core.scores.clinical import ClinicalScores
 
 
 class Run:
@@ -71,11 +75,61 @@ class Run:
             return {hospital: results.as_released(sites) for hospital, sites in results.hospitals.items()}
         return results.by_hospital(elsewhere=elsewhere)
 
-    def predict(self, *paths: Path | str, balanced: bool = False) -> "Predictions":
-        """Classify image files, or the images under folders. `balanced` favours rare classes."""
+    def predict(
+        self,
+        *paths: Path | str,
+        model: str = "shared",
+        balanced: bool = False,
+        calibrated: bool = True,
+        heat_maps: Path | str | None = None,
+    ) -> "Predictions":
+        """Classify image files, or the images under folders, with the `shared`, `adapted` or `alone` model.
+
+        `balanced` favours rare classes. `calibrated=False` ignores what `calibrate` chose. `heat_maps` names a new
+        folder for a picture of each answer's evidence.
+        """
         from fedward.predictions import predict
 
-        return predict(self.view, [Path(path) for path in paths], balanced=balanced)
+        return predict(
+            self.view,
+            [Path(path) for path in paths],
+            model=model,
+            balanced=balanced,
+            calibrated=calibrated,
+            heat_maps=Path(heat_maps) if heat_maps else None,
+        )
+
+    def evaluate(
+        self,
+        data: Path | str | DataSettings,
+        *,
+        model: str = "shared",
+        by: str | Sequence[str] = (),
+        split: str | None = None,
+        calibrated: bool = True,
+    ) -> "Evaluation":
+        """Score a model on labelled data, overall and `by` the table's columns. It spends no ε."""
+        from fedward.evaluation.scoring import evaluate
+
+        settings = data if isinstance(data, DataSettings) else DataSettings(path=str(data))
+        columns = [name.strip() for name in by.split(",") if name.strip()] if isinstance(by, str) else by
+        return evaluate(self.view, settings, model=model, by=columns, split=split, calibrated=calibrated)
+
+    def calibrate(
+        self,
+        *,
+        model: str = "shared",
+        positive: str | None = None,
+        sensitivity: float | None = None,
+        specificity: float | None = None,
+    ) -> tuple["Calibration", "ClinicalScores"]:
+        """Recalibrate a model on the site's validation images, and set a threshold for the class `positive`.
+
+        `predict`, `evaluate` and `export` apply the result from then on. It comes with its figures on those images.
+        """
+        from fedward.answering import calibrate
+
+        return calibrate(self.view, model, positive, sensitivity=sensitivity, specificity=specificity)
 
     def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> "Audit":
         """Check the run against its ledger, and the ledger against the blocks that `homes` remember."""
@@ -96,12 +150,21 @@ class Run:
         return write_report(self.view, Path(out) if out else None)
 
     def export(
-        self, out: Path | str, *, round: int | None = None, store: Path | None = None, onnx: bool = False
+        self,
+        out: Path | str,
+        *,
+        model: str = "shared",
+        calibrated: bool = True,
+        round: int | None = None,
+        store: Path | None = None,
+        onnx: bool = False,
     ) -> Path:
-        """Write the site's model in a form that plain PyTorch loads."""
+        """Write one of the site's models in a form that plain PyTorch loads."""
+        from fedward.export.choice import choose
         from fedward.export.folder import export
 
-        return export(self.view, Path(out), round=round, store=store, onnx=onnx)
+        chosen = choose(self.view, model, calibrated=calibrated, round=round, store=store)
+        return export(self.view, chosen, Path(out), onnx=onnx)
 
     def connected(self) -> AbstractContextManager["Site"]:
         """The site, able to reach the ledger and other hospitals. A simulation's are started for the block."""

@@ -30,7 +30,7 @@ def print_results(view: "StudyView") -> None:
                 f"{summary.status} after {summary.rounds_completed} rounds, in {duration(summary.seconds)}",
             )
         )
-    rows += [("Warning", text) for text in verdict.failures(overall, view.plan.settings.classes, shared)]
+    rows += [("Warning", text) for text in verdict.failures_in(results, overall)]
     rows.append(
         ("Privacy", " ".join(filter(None, [f"{ending.guarantee.short()}.", ending.guarantee.warning])))
     )

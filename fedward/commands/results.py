@@ -1,27 +1,56 @@
-"""Commands for a study that has run: predict, report, export, versions and audit."""
+"""Commands for a study that has run: predict, evaluate, calibrate, report, export, versions and audit."""
 
+import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, command
+from fedward_core.text import printable
 
 if TYPE_CHECKING:
     from fedward.run import Run
 
 
 def add_commands(commands: Commands) -> None:
-    parser = _as_a_site(command(commands, "predict", predict))
+    parser = _with_a_model(command(commands, "predict", predict))
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
     parser.add_argument(
         "--balanced", action="store_true", help="decide as if all classes were equally common"
     )
 
+    parser.add_argument(
+        "--heat-maps", type=Path, metavar="FOLDER", help="draw each answer's evidence in a new folder"
+    )
+
+    parser = _with_a_model(command(commands, "evaluate", evaluate))
+    parser.add_argument("data", metavar="DATA", help="a table, a folder of class folders, or an .npz")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="data.columns.*, data.aliases.*")
+    parser.add_argument(
+        "--by", action="append", default=[], metavar="COLUMN,...", help="also score these subgroups"
+    )
+    parser.add_argument(
+        "--split", choices=("train", "val", "test"), help="score only this split; by default every row"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON, and write no page unless --out names one"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="the page to write; by default evaluation.html"
+    )
+
+    parser = _with_a_model(command(commands, "calibrate", calibrate), can_ignore_calibration=False)
+    parser.add_argument("--positive", metavar="CLASS", help="the class to set a threshold for")
+    goals = parser.add_mutually_exclusive_group()
+    goals.add_argument("--sensitivity", type=share, metavar="SHARE", help="of its cases to find, such as 0.9")
+    goals.add_argument("--specificity", type=share, metavar="SHARE", help="of the other cases to clear")
+    goals.add_argument("--clear", action="store_true", help="forget the calibration and its threshold")
+
     parser = _as_a_site(command(commands, "report", report))
     parser.add_argument("--out", type=Path, metavar="FILE", help="by default report.html in RUN")
 
-    parser = _as_a_site(command(commands, "export", export))
+    parser = _with_a_model(command(commands, "export", export))
     parser.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="a new folder")
     parser.add_argument("--round", type=int, help="a final, kept version other than the last")
     parser.add_argument(
@@ -49,9 +78,69 @@ def predict(arguments: Namespace) -> None:
 
     run = _run(arguments)
     refuse_to_overwrite(arguments.out, run.plan.settings.classes)
-    predictions = run.predict(*arguments.images, balanced=arguments.balanced)
+    predictions = run.predict(
+        *arguments.images,
+        model=arguments.model,
+        balanced=arguments.balanced,
+        calibrated=arguments.calibrated,
+        heat_maps=arguments.heat_maps,
+    )
     predictions.save(arguments.out)
-    print(f"Classified {len(predictions.images):,} images into {arguments.out}")
+    if predictions.calibration:
+        print(printable(predictions.calibration.describe()))
+    print(
+        f"Classified {len(predictions.images):,} images with the {arguments.model} model into {arguments.out}"
+    )
+
+
+def evaluate(arguments: Namespace) -> None:
+    """Score a model on labelled data at a site, class by class and by subgroup. It spends no ε."""
+    from fedward.report.html import refuse_to_overwrite
+    from fedward_core.settings import DataSettings
+
+    data = DataSettings(path=arguments.data)
+    if arguments.overrides:
+        from fl_app.config import settings_from
+
+        changed = settings_from(arguments.overrides).data.model_dump(
+            exclude_defaults=True, exclude={"generated"}
+        )
+        data = DataSettings.parse(changed | {"path": arguments.data}, source="The command")
+    page = arguments.out or (None if arguments.json else Path("evaluation.html"))
+    if page:
+        refuse_to_overwrite(page)
+    evaluation = _run(arguments).evaluate(
+        data,
+        model=arguments.model,
+        by=",".join(arguments.by),
+        split=arguments.split,
+        calibrated=arguments.calibrated,
+    )
+    if page:
+        evaluation.save(page)
+    if arguments.json:
+        print(json.dumps(evaluation.as_dict(), indent=2))
+    else:
+        evaluation.print()
+        print(f"Page: {page}")
+
+
+def calibrate(arguments: Namespace) -> None:
+    """Recalibrate a model on the site's validation images, and choose a threshold for one class.
+
+    From then on predict, evaluate and export apply the result at this site.
+    """
+    from clients.calibration import clear_calibration
+    from fedward.evaluation.result import print_calibration
+
+    run = _run(arguments)
+    if arguments.clear:
+        clear_calibration(run.view.site(), arguments.model)
+        print(f"The {arguments.model} model answers by the usual rule again.")
+        return
+    goals = {"sensitivity": arguments.sensitivity, "specificity": arguments.specificity}
+    calibration, scores = run.calibrate(model=arguments.model, positive=arguments.positive, **goals)
+    print_calibration(calibration, scores, run.plan.settings.classes)
 
 
 def report(arguments: Namespace) -> None:
@@ -66,10 +155,15 @@ def report(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     """Write a final model as safetensors, with its preprocessing, classes and model card."""
-    run = _run(arguments)
-    print(
-        f"Model: {run.export(arguments.out, round=arguments.round, store=arguments.store, onnx=arguments.onnx)}"
+    folder = _run(arguments).export(
+        arguments.out,
+        model=arguments.model,
+        calibrated=arguments.calibrated,
+        round=arguments.round,
+        store=arguments.store,
+        onnx=arguments.onnx,
     )
+    print(f"Model: {folder}")
 
 
 def versions(arguments: Namespace) -> None:
@@ -95,6 +189,28 @@ def _as_a_site(parser: ArgumentParser) -> ArgumentParser:
     parser.add_argument("--site", help="in a simulation, the site to act as; by default the first")
     parser.add_argument("--study", metavar="ID", help="in a home, the study; by default the last approved")
     return parser
+
+
+def _with_a_model(parser: ArgumentParser, *, can_ignore_calibration: bool = True) -> ArgumentParser:
+    _as_a_site(parser).add_argument(
+        "--model",
+        choices=("shared", "adapted", "alone"),
+        default="shared",
+        help="the study's model (the default), that model fitted to this site, or the site's own",
+    )
+    if can_ignore_calibration:
+        parser.add_argument(
+            "--uncalibrated",
+            dest="calibrated",
+            action="store_false",
+            help="ignore what `fedward calibrate` chose",
+        )
+    return parser
+
+
+def share(text: str) -> float:
+    """A share as people type it: 0.9 or 90%. Argparse names this function in its error."""
+    return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
 
 
 def _run(arguments: Namespace) -> "Run":

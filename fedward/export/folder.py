@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from fedward.export.choice import ChosenModel
 from fedward.export.description import Description, describe
 from fedward.export.onnx_file import require_onnx, write_onnx
 from fedward.export.plain import plain_form
@@ -21,14 +22,14 @@ from fedward_core.models.classifier import Classifier
 from fedward_core.text import as_markdown
 
 
-def export(view: StudyView, out: Path, *, round: int | None, store: Path | None, onnx: bool) -> Path:
+def export(view: StudyView, chosen: ChosenModel, out: Path, *, onnx: bool) -> Path:
+    """Write `chosen` into the new folder `out`."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise StudyError(f"{out} exists, and an export overwrites nothing. Name a new folder.")
     if onnx:
         require_onnx()
-    model_id, finished = view.model(round, store=store)
-    classifier = finished.classifier(view.home.weights)
-    description = describe(view, model_id, finished, classifier, store=store)
+    classifier = chosen.classifier(view.home.weights)
+    description = describe(view, chosen, classifier)
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.resolve().parent, prefix=".draft-") as scratch:
         draft = Path(scratch, "model")

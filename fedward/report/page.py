@@ -20,6 +20,7 @@ def write_report(view: StudyView, out: Path | None) -> Path:
     settings, ending, results = view.plan.settings, view.ending(), Results(view)
     shared, overall = verdict.shared_name(results), results.overall()
     scores = overall.scores.get(FEDERATED)
+    events = view.events()
     shows_noised = view.owner == "simulation" and settings.privacy.enabled
     write_page(
         out,
@@ -33,7 +34,7 @@ def write_report(view: StudyView, out: Path | None) -> Path:
         shared=shared,
         overall=overall,
         noised=results.as_released(results.sites) if shows_noised else None,
-        failures=lambda found: verdict.failures(found, settings.classes, shared),
+        failures=lambda found: verdict.failures_in(results, found),
         findings=verdict.findings(results, by_hospital=True),
         scale=plots.scale_of(
             [*results.by_hospital().values(), *results.by_hospital(elsewhere=True).values(), overall]
@@ -45,7 +46,8 @@ def write_report(view: StudyView, out: Path | None) -> Path:
         epsilon_charts=plots.of_epsilon(
             view.epsilon_by_round(), settings.privacy.epsilon, ending.guarantee.per_unit
         ),
-        costs=course.costs(view.events()),
+        costs=course.costs(events),
+        incidents=course.incidents(events),
         audit=view.audit() if view.has_ledger else None,
     )
     if settings.report.tensorboard:

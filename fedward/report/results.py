@@ -35,7 +35,7 @@ class Results:
     @property
     def silent_sites(self) -> list[str]:
         """Those whose results are missing from the figures."""
-        answered = self.scored if self.exact else self.released.histograms
+        answered = self.scored if self.exact else self.released.sites
         return [site for site in self.sites if site not in answered]
 
     @property

@@ -16,7 +16,7 @@ from fedward_core.tasks import Task
 
 KEPT_OF_SHARED = 0.8
 """An adapted layer starts from this share of the shared model's logits, which clipping makes too confident."""
-_PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+_PENALTIES = (30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 _ENOUGH_TO_VALIDATE = 80
 """With fewer validation cases than this, folds of the training cases help to choose the penalty."""
 _FOLDS = 4
@@ -71,33 +71,44 @@ class Refitter:
     def adapted(self, shared: Layer) -> Layer:
         """`shared` plus a correction. The fewer the cases, the less the penalty lets it move."""
         start = Layer(KEPT_OF_SHARED * shared.weight, KEPT_OF_SHARED * shared.bias)
-        layer, loss = self._search(start, _PENALTIES, bias_penalty=3.0, untuned=1.0)
+        layer, loss = self._search(start, _PENALTIES, bias_penalty=3.0, untuned=30.0, margin=1.0)
         alone, loss_alone = self._alone()
         return alone if loss_alone < _CLEARLY_BETTER * loss and self._judged.sum() >= 20 else layer
 
     def _alone(self) -> tuple[Layer, float]:
         if self._from_nothing is None:
             width, outputs = self.train.features.shape[1], self._task.outputs
-            zero = Layer(np.zeros((width, outputs), np.float32), np.zeros(outputs, np.float32))
-            self._from_nothing = self._search(zero, _PENALTIES[2:], bias_penalty=0.1, untuned=0.03)
+            # Just under even odds, so that a finding which the site never labels is not named.
+            zero = Layer(np.zeros((width, outputs), np.float32), np.full(outputs, -0.01, np.float32))
+            self._from_nothing = self._search(
+                zero, _PENALTIES[3:], bias_penalty=0.1, untuned=0.01, margin=0.0
+            )
         return self._from_nothing
 
     def _search(
-        self, start: Layer, penalties: Sequence[float], *, bias_penalty: float, untuned: float
+        self, start: Layer, penalties: Sequence[float], *, bias_penalty: float, untuned: float, margin: float
     ) -> tuple[Layer, float]:
-        """Weaken the penalty for as long as the held-out loss falls. With nothing held out, use `untuned`."""
+        """Weaken the penalty for as long as the held-out loss falls. With nothing held out, use `untuned`.
+
+        A weaker penalty is taken only if it lowers the summed loss by `margin`, which luck alone seldom does.
+        """
         offsets = np.concatenate([start.logits(part.features) for part in (self.train, self.val)])
         weights = np.zeros((len(self._fitted), self._design.shape[1], self._task.outputs), np.float32)
-        best, lowest = weights[0], np.inf
+        best = weights[0]
+        lowest = previous = np.inf
         for penalty in penalties if self._judged.sum() >= 10 else [untuned]:
-            each = np.append(np.full(self._design.shape[1] - 1, penalty), bias_penalty).astype(np.float32)
+            each = np.append(np.full(self._design.shape[1] - 1, penalty), max(penalty, bias_penalty)).astype(
+                np.float32
+            )
             weights = self._fit(weights, offsets, each[:, None])
             loss = loss_and_gradient(
                 self._task, self._design @ weights + offsets, self._labels, self._judged
             )[0]
-            if not loss < lowest:
+            if not loss < previous:
                 break
-            best, lowest = weights[0], loss
+            if loss < lowest - margin:
+                best, lowest = weights[0], loss
+            previous = loss
         correction = self._directions.as_layer(best)
         return Layer(start.weight + correction.weight, start.bias + correction.bias), lowest
 
@@ -147,7 +158,7 @@ class _Directions:
         scaled = features - mean
         variance = np.einsum("ij,ij->j", scaled, scaled) / cases
         # The floor keeps a feature that hardly varies here from being blown up.
-        spread = np.sqrt((variance + 0.01 * variance.mean()) * width + 1e-20)
+        spread = np.sqrt((variance + 1e-4 * variance.mean()) * width + 1e-20)
         scaled /= spread
         # On HAM10000, twice as many directions gained nothing. More cases can tell more of them apart.
         count = min(max(256, cases // 10), 1024)

@@ -76,7 +76,7 @@ def auc(scores: Floats, positive: Flags, negative: Flags, patients: Numbers) -> 
     moves[negative] = (losses - value) / len(losses)
     fewer = min(_effective_patients(positive, patients), _effective_patients(negative, patients))
     # A case that ranks wrongly against every other is rarer than a wrong answer, so fewer are imagined.
-    return Rate(value, np.bincount(patients, moves), fewer, imagined=1.0)
+    return Rate(value, np.bincount(patients, moves), fewer, imagined=0.5)
 
 
 def average_precision(scores: Floats, positive: Flags, negative: Flags, patients: Numbers) -> Rate | None:
@@ -122,7 +122,7 @@ def difference(first: Sequence[Rate | None], second: Sequence[Rate | None]) -> E
         return None
     influence, middle, imagined_variance = 0.0 * pairs[0][0].influence, 0.0, 0.0
     for a, b in pairs:
-        imagined = a.imagined**2 / 4 / math.sqrt(len(pairs))  # In favour of each of the two.
+        imagined = a.imagined / 2 / math.sqrt(len(pairs))  # In favour of each of the two.
         total = a.patients + 2 * imagined
         gap = a.value - b.value
         shrunk = gap * a.patients / total

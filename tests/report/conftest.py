@@ -22,14 +22,14 @@ def coordinator(simulation, tmp_path_factory):
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a run's report. Afterwards, checks that it asked for nothing, ran nothing and fits any screen."""
+    """Opens a report or an evaluation. Checks that it asked for nothing, ran nothing and fits any screen."""
     page, requests, complaints = browser.new_page(offline=True), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     path = tmp_path / "report.html"
 
     def open_report(run):
-        page.goto(run.report(path).as_uri())
+        page.goto((run.report(path) if isinstance(run, Run) else run.save(path)).as_uri())
         assert page.locator("script, img, a:not([href^='#'])").count() == 0
         assert not {"nan", "None", "nan%"} & set(page.inner_text("main").split())
         for width in (360, 800, 1280):

@@ -70,5 +70,5 @@ def test_a_high_accuracy_that_misses_a_class_is_a_failure():
     assert found.accuracy.shared.value == pytest.approx(0.908, abs=0.001)
     missed, no_better = verdict.failures(found, ["nevus", "melanoma"], "shared model")
     assert missed == "The shared model found only 0 of 12 melanoma."
-    assert "commonest class scores 90.8%" in no_better
+    assert "commonest answer scores 90.8%" in no_better
     assert verdict.failures(compare_exact(TASK, scored(labels >= 0, labels=labels)), "ab", "model") == []

@@ -27,8 +27,8 @@ def values(page, name, contender, patients="own"):
     return hospital(page, name).locator(f".{patients} .{contender} .value").all_inner_texts()
 
 
-def released_accuracy(run, *sites):
-    return Released.load(run.folder).scores(run.plan, FEDERATED, list(sites)).accuracy.value
+def released_accuracy(run):
+    return Released.load(run.folder).scores(run.plan, FEDERATED).accuracy.value
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
@@ -79,7 +79,7 @@ def test_the_coordinator_sees_only_what_was_released(show, coordinator):
     page = show(coordinator)
     assert set(page.locator("#answer .tag, #classes .tag, #curves .tag").all_inner_texts()) == {"noised"}
     assert values(page, "All hospitals", "shared")[0] == f"{released_accuracy(coordinator):.1%}"
-    assert values(page, SCRIPT, "shared")[0] == f"{released_accuracy(coordinator, SCRIPT):.1%}"
+    assert page.locator(".hospital h3").all_inner_texts() == ["All hospitals"]
     assert page.locator(".alone, #curves svg").count() == 0
 
 
@@ -90,6 +90,7 @@ def test_a_recall_lost_in_the_noise_is_shown_as_such(show, coordinator, tmp_path
     cells = cells.tolist()
     Released(histograms={SCRIPT: {FEDERATED: cells, BALANCED: cells}}).save(run.folder)
     page = show(run)
+    assert values(page, SCRIPT, "shared")[0] == "100.0%"
     rows = page.locator("#recall tr").all_inner_texts()[1:5]
     assert ["lost in the noise" in row for row in rows] == [False, False, False, True]
     assert f"No results came from {HOSPITALS[1]}, {HOSPITALS[2]}" in page.inner_text("#viewpoint")

@@ -90,7 +90,7 @@ def test_thirteen_right_answers_are_not_certainty():
     model = answered(np.eye(2)[labels], labels)
     for metric in METRICS:
         assert model.estimate(metric).value == 1
-        assert model.estimate(metric).interval[0] < 0.8
+        assert model.estimate(metric).interval[0] < 0.85
 
 
 def test_a_figure_of_the_confusion_matrix_gets_the_interval_of_its_formula():
