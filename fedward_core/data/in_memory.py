@@ -59,8 +59,8 @@ def split_off_data(data: object) -> tuple[GivenData | None, object]:
         data = dict(zip(_ROLES, data, strict=False))
     if not isinstance(data, Mapping):
         data = {"path": data}
-    rest = dict(data)
-    frame = rest.get("path")
+    rest: dict[str, Any] = dict(data)
+    frame: Any = rest.get("path")
     if frame is not None and not isinstance(frame, str | Path):
         if not hasattr(frame, "columns"):
             raise DataError(

@@ -12,7 +12,7 @@ from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.folders import find_images, list_folder
 from fedward_core.data.generated import list_generated
 from fedward_core.data.in_memory import GivenData
-from fedward_core.data.labels import Wanted
+from fedward_core.data.labelling import Wanted
 from fedward_core.data.listing import Listing
 from fedward_core.data.problems import refuse
 from fedward_core.data.spelling import some

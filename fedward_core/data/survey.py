@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fedward_core.data.catalogue import Catalogue, Label, Record
-from fedward_core.data.labels import Labelling, Wanted, read_labels
+from fedward_core.data.labelling import Labelling, Wanted
+from fedward_core.data.labels import read_labels
 from fedward_core.data.listing import Entry, Listing
 from fedward_core.data.people import identify
 from fedward_core.data.problems import WHOLE, Problem, Remarks
