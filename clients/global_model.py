@@ -99,21 +99,25 @@ def encoding_for(
     )
 
 
-def advance(plan: Plan, version: Aggregate, *, keys: HeldKeys, start: State, model: Classifier) -> State:
-    """Open a version's sum and take the round's step. `start` is the state before any round.
-
-    Raises IntegrityError for a sum that honest sites could not have produced. That depends on the sum alone.
-    """
-    terms, aggregation = version.terms, aggregation_of(plan)
-    kind, encoding = kind_of(plan, terms), encoding_for(plan, terms, model)
+def open_sum(plan: Plan, version: Aggregate, *, keys: HeldKeys, model: Classifier) -> np.ndarray:
+    """A version's sum. Raises IntegrityError if honest sites could not have produced it, judged from the sum alone."""
+    terms = version.terms
+    encoding = encoding_for(plan, terms, model)
     sites = [plan.member(name) for name in version.contributors]
     if version.length != encoding.length:
         raise IntegrityError(f"It has {version.length} values, and the model needs {encoding.length}.")
-    total = aggregation.open(version.payload, encoding, terms, sites, keys=keys)
-    if np.linalg.norm(total) > kind.largest_norm(terms, sites, encoding.length):
+    total = aggregation_of(plan).open(version.payload, encoding, terms, sites, keys=keys)
+    if np.linalg.norm(total) > kind_of(plan, terms).largest_norm(terms, sites, encoding.length):
         raise IntegrityError("It is larger than its sites' clipped and noised values can add up to.")
-    carried = State.from_bytes(aggregation.unlock(version.carry, terms, keys=keys))
-    return kind.step(total, terms, sites, carried=carried, start=start)
+    return total
+
+
+def advance(plan: Plan, version: Aggregate, *, keys: HeldKeys, start: State, model: Classifier) -> State:
+    """Open a version's sum and take the round's step. `start` is the state before any round."""
+    terms, total = version.terms, open_sum(plan, version, keys=keys, model=model)
+    sites = [plan.member(name) for name in version.contributors]
+    carried = State.from_bytes(aggregation_of(plan).unlock(version.carry, terms, keys=keys))
+    return kind_of(plan, terms).step(total, terms, sites, carried=carried, start=start)
 
 
 def _path(home: Path, model_id: str) -> Path:

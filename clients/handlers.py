@@ -6,7 +6,7 @@ from typing import Any
 
 from flwr.app import Context, Message
 
-from clients import loading, prediction, releases, scoring, verification
+from clients import loading, prediction, releases, scoring, surveying, verification
 from clients.local_data import earlier_model
 from clients.open_sites import site_for
 from clients.results import Scored
@@ -30,6 +30,7 @@ from fedward_core.messages import (
     Train,
 )
 from fedward_core.summary import ALONE, BALANCED, FEDERATED
+from fedward_core.versions import Aggregate
 
 
 @dataclass(frozen=True)
@@ -110,11 +111,16 @@ def close(site: Site, instruction: Close, last: bytes | None) -> Answer:
         if latest is None or latest.digest != version.digest:
             raise IntegrityError("The study closes on another version than the ledger's latest.")
         scoring.add_curve_point(site, version, always=True)
-        verification.keep(site, version)
+        if site.plan.settings.survey and last:
+            surveying.record_findings(site, Aggregate.from_bytes(last))
+        else:
+            verification.keep(site, version)
         verification.attest(site, version)
         model_id = version.digest
     if site.member.trains:
         site.ledger.publish_model(site.group, model_id)
+    if site.plan.settings.survey:
+        _finish(site)
     return Answer(_reply(site))
 
 
@@ -198,6 +204,10 @@ def _tunes(site: Site) -> bool:
     return site.member.trains and site.plan.settings.kind == "ensemble"
 
 
+def _scores(site: Site) -> bool:
+    return not site.plan.settings.survey
+
+
 def _shares_noise(site: Site) -> bool:
     return site.member.trains and site.schedule.placement.shares_noise
 
@@ -211,7 +221,7 @@ _HANDLERS: dict[
     Close: (_has_model, close),
     Count: (_tunes, count),
     Agree: (_tunes, agree),
-    Evaluate: (_anyone, evaluate),
+    Evaluate: (_scores, evaluate),
     SumScores: (_shares_noise, sum_scores),
 }
 """For each instruction, the sites that the plan gives a part in it, and what they do."""

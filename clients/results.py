@@ -160,6 +160,8 @@ class Outcome(Schema):
     @classmethod
     def require(cls, folder: Path, site: str) -> Self:
         """Like `load`, but an unfinished study is an error."""
+        if StudyFolder(folder).survey_file.exists():
+            raise StudyError("That study is a survey, which trains no model. Name another with --study.")
         if (outcome := cls.load(folder)) is None:
             raise StudyError(f"The study did not finish at {site}, so it has no final model to use.")
         return outcome

@@ -117,8 +117,9 @@ class _Workload:
 
     def add(self) -> None:
         self._add_features()
-        self._add_training()
-        self._add_updates()
+        if not self.settings.survey:
+            self._add_training()
+            self._add_updates()
         if self.settings.kind == "ensemble":
             self._add_encrypted_inference()
 

@@ -14,11 +14,14 @@ if TYPE_CHECKING:
 
 def print_results(view: "StudyView") -> None:
     """How the study ended: what went wrong first, then each model's figures, the verdict and the guarantee."""
-    from fedward.report import verdict, wording
+    from fedward.report import survey, verdict, wording
     from fedward.report.results import Results
     from fedward_core.scores.exact import METRICS
     from fedward_core.summary import ADAPTED, ALONE, FEDERATED
 
+    if view.plan.settings.survey:
+        survey.print_survey(view)
+        return
     ending, results = view.ending(), Results(view)
     overall, shared = results.overall(), verdict.shared_name(results)
     rows = []

@@ -102,6 +102,7 @@ class StudyFolder(_PlannedFolder):
     mask_key = _Entry("mask-key")
     refusals_file = _Entry("refusals.json")
     """The sums that the site refused."""
+    survey_file = _Entry("survey.json")
     outcome_file = _Entry("outcome.json")
     curve_file = _Entry("curve.jsonl")
     test_scores = _Entry("test.safetensors")

@@ -321,8 +321,10 @@ class StudySettings(Schema):
     """A label for people."""
     kind: Literal["joint", "ensemble"] = "joint"
     """One model for all hospitals, or one per hospital."""
-    rounds: Annotated[int, Field(ge=1, le=100_000)] = 10
-    """Training rounds."""
+    rounds: Annotated[int, Field(ge=0, le=100_000)] = 10
+    """Training rounds. Only a survey has none."""
+    survey: bool = False
+    """Spend the whole ε on class counts and average features, and train nothing. `study=survey` sets it."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Fixes partitions, initial weights and who trains when. It never touches noise, sampling or keys."""
     classes: tuple[str, ...] = ()
@@ -361,6 +363,14 @@ class StudySettings(Schema):
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
+        if not (self.rounds or self.survey):
+            raise ValueError(
+                "rounds is 0. It must be greater than or equal to 1, unless you mean study=survey."
+            )
+        if self.survey and (self.rounds or self.kind != "joint" or not self.model.centre or self.start_from):
+            raise ValueError(
+                "A survey needs rounds=0, kind=joint, model.centre=true and no start_from. Use study=survey."
+            )
         placement = NOISE_PLACEMENTS.get(self.privacy.noise) if self.privacy.enabled else None
         for variant in filter(None, (placement, self.round_kind)):
             if objection := variant.objection_to(self):

@@ -45,7 +45,7 @@ def complete_summary(run: Path) -> Summary:
             from sim.elsewhere import score_elsewhere  # It needs PyTorch.
 
             score_elsewhere(run, scored)
-    elif summary.error is None and len(scored) < len(folders):
+    elif summary.error is None and len(scored) < len(folders) and not plan.settings.survey:
         changes |= {"status": "failed", "error": "Not every site scored the finished model."}
     if error := changes.get("error", summary.error):
         causes = {

@@ -58,7 +58,7 @@ class StudyStrategy(Strategy):
                         result.evaluate_metrics_serverapp[number] = metrics
             self._close(grid)
             self.combine(grid)
-            if scores := self._evaluate(grid, evaluate_config or ConfigRecord()):
+            if rounds and (scores := self._evaluate(grid, evaluate_config or ConfigRecord())):
                 result.evaluate_metrics_clientapp[rounds] = scores
         return result
 
@@ -165,7 +165,7 @@ class StudyStrategy(Strategy):
             joining.join(exchange)
             for group in self.groups:
                 group.require_trusted()
-                if group.trains and not group.has_trained():
+                if group.trains and not (group.latest if study.plan.settings.survey else group.has_trained()):
                     raise StudyError(f'Every training round of "{group.name}" was lost. Issue a new plan.')
                 group.provide_keys(grid)
             exchange.ask(message for group in self.groups for message in group.closing_messages())

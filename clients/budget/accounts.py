@@ -146,7 +146,8 @@ def _allowances_of(plan: Plan, member: Member) -> tuple[Allowance, ...]:
             releases.append(("train", schedule.for_round(member, later[0]), len(later)))
     if settings.kind == "ensemble":
         releases.append(("val", schedule.single_release(clip=1), 1))
-    releases.append(("test", schedule.single_release(clip=1), 1))
+    if not settings.survey:
+        releases.append(("test", schedule.single_release(clip=1), 1))
 
     allowances: dict[tuple[str, float, float], Allowance] = {}
     for split, mechanism, times in releases:

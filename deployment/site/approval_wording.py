@@ -126,6 +126,12 @@ class Wording:
         plan, settings, catalogue = self._plan, self._settings, self._catalogue
         models = ", ".join(dict.fromkeys(plan.model_of(group).name for group in plan.groups))
         kind = "One model for all hospitals" if settings.kind == "joint" else "One model per hospital"
+        task = f"{kind} ({models}), {settings.rounds} rounds"
+        if settings.survey:
+            task = f"A survey that trains no model. It counts, and compares images through {models}"
+        classes = f"{', '.join(settings.classes)} ({settings.task})."
+        if self._member.unlabelled:
+            classes += f" This site declares that it does not label {', '.join(self._member.unlabelled)}."
         train, val, test = (len(catalogue.split(split)) for split in ("train", "val", "test"))
         images = f"{train:,} for training, {val:,} for validation and {test:,} for testing."
         hosts = [str(consortium_of(self._home).gateway), *sorted(hosts_contacted(plan, self._member))]
@@ -135,10 +141,8 @@ class Wording:
                 "Who enforces these",
                 "They are the members' promises to each other. The software does not enforce them.",
             ),
-            (
-                "Task",
-                f"{kind} ({models}), {settings.rounds} rounds, for the classes {', '.join(settings.classes)}.",
-            ),
+            ("Task", f"{task}."),
+            ("Classes", classes),
             ("Images here", " ".join([images, *["They are generated."] * catalogue.generated])),
             ("Connections", f"Outward only, to {', '.join(hosts)}."),
         ]
@@ -249,12 +253,8 @@ class Wording:
             if placement_of(plan).shares_noise:
                 where = "by all hospitals together"
             how = f"noised {where}" if settings.privacy.enabled else "EXACT"
-            rows.append(
-                (
-                    f"Counts of each class, an average over the images, and each round's change to the model, {how}",
-                    readers,
-                )
-            )
+            updates = "" if settings.survey else ", and each round's change to the model"
+            rows.append((f"Counts of each class, an average over the images{updates}, {how}", readers))
         if member.trains and settings.kind == "ensemble":
             protection = "Only ε protects" if settings.privacy.enabled else "NOTHING protects"
             rows += [
@@ -276,7 +276,7 @@ class Wording:
                     "read them. No ε covers that.",
                 )
             )
-        if member.trains:
+        if member.trains and not settings.survey:
             rows.append(
                 (
                     f"{noised} counts of how the model scored the test images",

@@ -48,6 +48,7 @@ def simulate(arguments: Namespace) -> None:
     """Run a whole study on this machine.
 
     Values with commas, such as seed=0,1,2, run a sweep into numbered folders under `out`.
+    It ends in one table of validation scores.
     """
     from fedward.simulation import resume, run_simulation
     from fl_app.config import sweep_from
@@ -67,8 +68,13 @@ def simulate(arguments: Namespace) -> None:
         return
     for settings in sweep:
         claim_folder(settings)
-    for settings in sweep:
-        _print_ending(run_simulation(settings))
+    runs = [run_simulation(settings) for settings in sweep]
+    if len(runs) == 1:
+        _print_ending(runs[0])
+    else:
+        from fedward.sweep import print_sweep
+
+        print_sweep(sweep, runs)
 
 
 def _print_ending(run: "Run") -> None:

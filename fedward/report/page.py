@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedward.report import course, plots, verdict
+from fedward.report import course, plots, survey, verdict
 from fedward.report.charts import Chart
 from fedward.report.html import refuse_to_overwrite, write_page
 from fedward.report.results import Results
@@ -17,6 +17,8 @@ def write_report(view: StudyView, out: Path | None) -> Path:
     """Write the report to `out`, or by default into the folder."""
     out = out or RunFolder(view.folder).report_file
     refuse_to_overwrite(out)
+    if view.plan.settings.survey:
+        return survey.write_survey(view, out)
     settings, ending, results = view.plan.settings, view.ending(), Results(view)
     shared, overall = verdict.shared_name(results), results.overall()
     scores = overall.scores.get(FEDERATED)

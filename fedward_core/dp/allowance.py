@@ -30,10 +30,11 @@ def for_statistics(plan: Plan) -> Mechanism | None:
     """A small part of the training patients' budget, in units of 1/σ², which add up.
 
     A noisy centre shifts every feature, so small or very private studies spend more on it.
+    A survey releases nothing else, and spends it all.
     """
     whole = for_one_release(plan)
-    if whole is None:
-        return None
+    if whole is None or plan.settings.survey:
+        return whole
     part = 0.02
     if plan.settings.model.centre:
         founders = plan.founding_trainers(JOINT_GROUP)
