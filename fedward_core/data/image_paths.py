@@ -41,7 +41,7 @@ class ImagePaths:
         if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it accepts any text)
             return path, name, None
         matches = self._matches(fold(name))
-        if not matches and (folder := self._folder(name, path)):
+        if folder := self._folder(name, path, matches):
             return f"{folder}/", folder.removeprefix(self._prefix), None
         if not matches and "/" in name and os.path.isfile(above := f"{self._root.parent}/{name}"):  # noqa: PTH113
             # The table has a folder of its own, beside that of the images.
@@ -62,11 +62,15 @@ class ImagePaths:
             return "", "", Fault("image name fits several files", text)
         return first, matches[0], None
 
-    def _folder(self, name: str, path: str) -> str:
-        """The folder that holds a series, or the images of a case, if the cell names one."""
+    def _folder(self, name: str, path: str, files: list[str]) -> str:
+        """The folder that holds a series, or the images of a case, if the cell names one.
+
+        `files` also fit the cell. A folder called 7 outranks the slices called 7.dcm inside other folders.
+        """
         if os.path.isdir(path):  # noqa: PTH112
-            return "" if self._prefix.startswith(f"{path.rstrip('/')}/") else path
-        matches = self._folders_by_ending.get(fold(name), set())
+            beside = any(file.startswith(f"{name}.") for file in files)
+            return "" if beside or self._prefix.startswith(f"{path.rstrip('/')}/") else path
+        matches = self._folders_by_ending.get(fold(name), set()) if len(files) != 1 else set()
         return self._prefix + min(matches) if len(matches) == 1 else ""
 
     @cached_property

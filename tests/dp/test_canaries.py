@@ -1,5 +1,7 @@
 """An empirical audit in one training run (Steinke, Nasr and Jagielski, 2023), through a whole study."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,11 @@ from clients.local_data import model_of, start_of
 from clients.versions import open_version
 from fedward_core.data.sources import read_catalogue
 from fedward_core.dp import randomness
+from fedward_core.inputs import INPUTS
 from fedward_core.settings import DataSettings
 from fedward_core.tasks import TASKS
 from fedward_core.training.inputs import Inputs
+from tests.support.cases import write_case
 from tests.support.studies import JOINT, run_study, site_of
 
 CANARIES, GUESSES, CLAIM = 300, 120, 1.0
@@ -22,20 +26,46 @@ PLACEMENTS = {
     "coordinator": ("privacy.noise=coordinator", "training.exchange=gradients", "training.batch_size=null"),
 }
 LABELS = {"multiclass": ("0", "1"), "multilabel": ("a|b", "c", "b"), "ordinal": ("0", "1", "2")}
+# The attack needs more trained weights than canaries, so the frozen backbone gives many features.
+FROZEN = (
+    "model.name=test_vit",
+    "model.image_size=32",
+    "model.train=head",
+    "model.feature_blocks=[0,1,2,3,4,5]",
+)
+MODELS = {
+    "image": (),
+    "images": (*FROZEN, "model.centre=true"),
+    "volume": ("model.name=net3d", "model.image_size=16"),
+}
 AUDITS = [
-    *((placement, "multiclass") for placement in PLACEMENTS),
-    *(pytest.param("shared", task, marks=pytest.mark.slow) for task in TASKS if task != "multiclass"),
+    *((placement, "multiclass", "image") for placement in PLACEMENTS),
+    *(
+        pytest.param("shared", task, "image", marks=pytest.mark.slow)
+        for task in TASKS
+        if task != "multiclass"
+    ),
+    *(
+        pytest.param("shared", "multiclass", input, marks=pytest.mark.slow)
+        for input in INPUTS
+        if input != "image"
+    ),
 ]
 
 
-def audited_epsilon(tmp_path, placement, task):
+def write_canary(folder, input, index, random):
+    if input != "image":
+        return write_case(folder, input, index)
+    Image.fromarray(random.choice(np.uint8([0, 255]), (28, 28, 3))).save(folder / f"{index}.png")
+    return str(folder / f"{index}.png")
+
+
+def audited_epsilon(tmp_path, placement, task, input):
     """Plant each canary by a coin toss, then guess from the finished model which were planted."""
     random = np.random.default_rng(0)
     planted = random.random(CANARIES) < 0.5
     labels = np.resize(LABELS[task], CANARIES)
-    images = [str(tmp_path / f"{index}.png") for index in range(CANARIES)]
-    for path in images:
-        Image.fromarray(random.choice(np.uint8([0, 255]), (28, 28, 3))).save(path)
+    images = [write_canary(tmp_path, input, index, random) for index in range(CANARIES)]
     rows = [
         f"{images[n]},{labels[n]},{'train' if planted[n] else ('val', 'test')[n % 3 % 2]}"
         for n in range(CANARIES)
@@ -43,6 +73,7 @@ def audited_epsilon(tmp_path, placement, task):
     (tmp_path / "labels.csv").write_text("\n".join(["image,label,split", *rows]))
     settings = (
         f"task={task}",
+        *MODELS[input],
         "rounds=3",
         "training.learning_rate=0.02",
         "training.augment=false",
@@ -55,6 +86,7 @@ def audited_epsilon(tmp_path, placement, task):
     home = site_of(run).home
     finished = open_version(home, run)[1]
     model, start = model_of(site := site_of(run)), start_of(site)
+    start = replace(start, centre=finished.state.centre)
     network, inputs = start.load_into(model).private.eval(), Inputs(model, images, tmp_path)
     gradients = []
     table = read_catalogue(DataSettings(path=str(tmp_path / "labels.csv")), task=task)
@@ -76,12 +108,12 @@ def audited_epsilon(tmp_path, placement, task):
     return optimize.brentq(surprise, 0, 20) if surprise(0) < 0 else 0.0
 
 
-@pytest.mark.parametrize(("placement", "task"), AUDITS)
-def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement, task):
-    assert audited_epsilon(tmp_path, placement, task) < CLAIM
+@pytest.mark.parametrize(("placement", "task", "input"), AUDITS)
+def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement, task, input):
+    assert audited_epsilon(tmp_path, placement, task, input) < CLAIM
 
 
-@pytest.mark.parametrize(("placement", "task"), AUDITS)
-def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, task, monkeypatch):
+@pytest.mark.parametrize(("placement", "task", "input"), AUDITS)
+def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, task, input, monkeypatch):
     monkeypatch.setattr(randomness, "gaussian", np.zeros)
-    assert audited_epsilon(tmp_path, placement, task) > CLAIM
+    assert audited_epsilon(tmp_path, placement, task, input) > CLAIM

@@ -92,6 +92,16 @@ def test_folders_of_tiles_are_cases_without_their_masks(tmp_path):
     assert len(read(tmp_path / "tiles")) == 8
 
 
+@pytest.mark.parametrize("above", ["", "tiles/"])
+def test_a_numbered_folder_is_not_taken_for_a_numbered_file_in_another(tmp_path, above):
+    for case, tile in np.ndindex(4, 4):
+        picture(tmp_path / f"{above}{case}/{tile}.png")
+    assert (
+        sizes(read(table(tmp_path, "image,label", [(str(case), "ab"[case % 2]) for case in range(4)])))
+        == [4] * 4
+    )
+
+
 def test_every_layout_of_the_same_series_gives_the_same_volumes(tmp_path, capsys):
     folders = [f"ct/{'ab'[n % 2]}/scan{n}" for n in range(4)]
     files = [series(tmp_path / folder, voxels(n), PatientID=f"P{n // 2}") for n, folder in enumerate(folders)]
