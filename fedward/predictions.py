@@ -9,14 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from fedward.answering import in_use
+from fedward.answering import ModelInUse, in_use
 from fedward.heat_maps import HeatMapper
 from fedward.views.base import StudyView
+from fedward_core.data.cases import cases_among
+from fedward_core.data.references import name_of
 from fedward_core.data.sources import find_images
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
 from fedward_core.fitting.decision import Calibration
+from fedward_core.inputs import Input, input_for
 from fedward_core.text import as_cell
+
+_DRIVEN_BY = "driven_by"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Predictions:
     """A model's answers for some images."""
 
     images: tuple[Path, ...]
+    """Each case's file, or the folder of its files."""
     classes: tuple[str, ...]
     probabilities: np.ndarray
     """Images x classes."""
@@ -31,14 +37,17 @@ class Predictions:
     """Each image's answer. Several findings are joined by `|`, and none is the empty text."""
     calibration: Calibration | None = None
     """The site's recalibration and threshold, if they were applied."""
+    driven_by: tuple[str, ...] = ()
+    """For cases of several images: the image that by itself gives each answer the highest probability."""
 
     def save(self, path: Path | str) -> None:
         """As CSV: the image's path, its label, then one probability per class."""
         refuse_to_overwrite(Path(path), self.classes)
         writer = csv.writer(text := io.StringIO())
-        writer.writerow(_header(self.classes))
-        for image, label, row in zip(self.images, self.labels, self.probabilities, strict=True):
-            writer.writerow([as_cell(str(image)), as_cell(label), *(f"{value:.7f}" for value in row)])
+        writer.writerow(_header(self.classes) + [_DRIVEN_BY] * bool(self.driven_by))
+        for case, (image, label) in enumerate(zip(self.images, self.labels, strict=True)):
+            cells = [as_cell(str(image)), as_cell(label), *(f"{value:.7f}" for value in self.probabilities[case])]
+            writer.writerow([*cells, *map(as_cell, self.driven_by[case : case + 1])])
         write_atomically(Path(path), text.getvalue().encode(errors="surrogateescape"))
 
 
@@ -52,23 +61,38 @@ def predict(
     heat_maps: Path | None,
 ) -> Predictions:
     """Classify the images in `paths`. With `heat_maps`, also draw one for each into that folder."""
-    images, classes = find_images(paths), view.plan.settings.classes
-    references = [str(image.absolute()) for image in images]
+    classes = view.plan.settings.classes
+    reading = input_for(view.plan.settings.model)
+    as_given = {str(file.absolute()): file for file in find_images(paths)}
+    references = cases_among(as_given.values(), type(reading))
+    images = [as_given.get(case) or Path(name_of(case)) for case in references]
     with in_use(view, model, calibrated=calibrated) as used:
         mapper = HeatMapper(used, heat_maps) if heat_maps else None
         probabilities, answers = used.answer(references, balanced=balanced)
         named = view.plan.task.indicators(answers) == 1
+        chosen = (probabilities + named).argmax(axis=1)
         if mapper:
-            mapper.draw(references, (probabilities + named).argmax(axis=1))
+            mapper.draw(references, chosen)
+        driven_by = _drivers(used, reading, references, chosen)
     labels = ["|".join(compress(classes, row)) for row in named]
-    return Predictions(tuple(images), classes, probabilities, labels, used.calibration)
+    return Predictions(tuple(images), classes, probabilities, labels, used.calibration, driven_by)
+
+
+def _drivers(used: ModelInUse, reading: Input, cases: Sequence[str], chosen: np.ndarray) -> tuple[str, ...]:
+    """Score each image as a case of its own, and name the one that speaks most for its case's `chosen` class."""
+    images = [reading.images_of(case) for case in cases]
+    if not any(images):
+        return ()
+    alone = np.nan_to_num(used.answer([image for own in images for image in own])[0])
+    by_case = np.split(alone, np.cumsum([len(own) for own in images])[:-1])
+    return tuple(own[rows[:, label].argmax()] for own, rows, label in zip(images, by_case, chosen, strict=True))
 
 
 def refuse_to_overwrite(path: Path, classes: Sequence[str]) -> None:
     """Earlier predictions may be replaced, but not a label table named by mistake."""
     if path.is_file():
         with path.open(newline="", encoding="utf-8", errors="replace") as file:
-            if next(csv.reader([file.readline(2**16)])) in ([], _header(classes)):
+            if next(csv.reader([file.readline(2**16)])) in ([], _header(classes), [*_header(classes), _DRIVEN_BY]):
                 return
     if path.exists():
         raise StudyError(f"{path} exists and does not hold this study's predictions. Name another file.")

@@ -75,6 +75,7 @@ def add_commands(commands: Commands) -> None:
 def predict(arguments: Namespace) -> None:
     """Classify images. An ensemble asks the other hospitals' models without showing them the images."""
     from fedward.predictions import refuse_to_overwrite
+    from fedward_core.inputs import input_for
 
     run = _run(arguments)
     refuse_to_overwrite(arguments.out, run.plan.settings.classes)
@@ -88,8 +89,9 @@ def predict(arguments: Namespace) -> None:
     predictions.save(arguments.out)
     if predictions.calibration:
         print(printable(predictions.calibration.describe()))
+    noun = input_for(run.plan.settings.model).noun
     print(
-        f"Classified {len(predictions.images):,} images with the {arguments.model} model into {arguments.out}"
+        f"Classified {len(predictions.images):,} {noun}s with the {arguments.model} model into {arguments.out}"
     )
 
 

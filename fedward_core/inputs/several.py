@@ -14,7 +14,7 @@ from fedward_core.data.images import (
     read_image,
 )
 from fedward_core.data.listing import Entry
-from fedward_core.data.references import frame_reference, name_of, parts_of
+from fedward_core.data.references import frame_reference, name_of, parts_of, split_frame
 from fedward_core.decoding.dicom import frame_count
 from fedward_core.errors import DataError, ModelError
 from fedward_core.inputs.base import Input, Inspection, Pixels, PlainReading
@@ -49,7 +49,7 @@ class SeveralImages(Input):
         images: list[str] = []
         patients = {}
         for file in parts_of(case):
-            header = dicom_header(file)
+            header = dicom_header(file) if split_frame(file)[1] is None else None
             frames = 1 if header is None else frame_count(header)
             if len(images) + frames > MAX_IMAGES_PER_CASE:
                 raise DataError(

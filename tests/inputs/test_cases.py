@@ -147,6 +147,7 @@ def test_many_frames_are_a_volume_unless_they_are_a_clip(tmp_path, tags, input):
     assert (read(tmp_path).input, len(read(tmp_path))) == (input, 4)
     frames = input_for(ModelSettings(input="images", decoding=2))
     assert len(set(map(fingerprint, frames.images_of(files[0])))) == 3
+    assert [len(list(frames.views(frame))) for frame in frames.images_of(files[0])] == [1] * 3
     assert len({view.tobytes() for view in frames.views(files[0])}) == 3
 
 
