@@ -46,7 +46,11 @@ class Predictions:
         writer = csv.writer(text := io.StringIO())
         writer.writerow(_header(self.classes) + [_DRIVEN_BY] * bool(self.driven_by))
         for case, (image, label) in enumerate(zip(self.images, self.labels, strict=True)):
-            cells = [as_cell(str(image)), as_cell(label), *(f"{value:.7f}" for value in self.probabilities[case])]
+            cells = [
+                as_cell(str(image)),
+                as_cell(label),
+                *(f"{value:.7f}" for value in self.probabilities[case]),
+            ]
             writer.writerow([*cells, *map(as_cell, self.driven_by[case : case + 1])])
         write_atomically(Path(path), text.getvalue().encode(errors="surrogateescape"))
 
@@ -85,14 +89,20 @@ def _drivers(used: ModelInUse, reading: Input, cases: Sequence[str], chosen: np.
         return ()
     alone = np.nan_to_num(used.answer([image for own in images for image in own])[0])
     by_case = np.split(alone, np.cumsum([len(own) for own in images])[:-1])
-    return tuple(own[rows[:, label].argmax()] for own, rows, label in zip(images, by_case, chosen, strict=True))
+    return tuple(
+        own[rows[:, label].argmax()] for own, rows, label in zip(images, by_case, chosen, strict=True)
+    )
 
 
 def refuse_to_overwrite(path: Path, classes: Sequence[str]) -> None:
     """Earlier predictions may be replaced, but not a label table named by mistake."""
     if path.is_file():
         with path.open(newline="", encoding="utf-8", errors="replace") as file:
-            if next(csv.reader([file.readline(2**16)])) in ([], _header(classes), [*_header(classes), _DRIVEN_BY]):
+            if next(csv.reader([file.readline(2**16)])) in (
+                [],
+                _header(classes),
+                [*_header(classes), _DRIVEN_BY],
+            ):
                 return
     if path.exists():
         raise StudyError(f"{path} exists and does not hold this study's predictions. Name another file.")
