@@ -91,6 +91,7 @@ def _record(message: Message, reply: Message, context: Context) -> None:
     site = site_for(message, context)
     site.home.log(
         "sent",
+        study=site.plan.study_id,
         answering=message.metadata.message_type,
         reply=body
         and body.model_dump(

@@ -4,9 +4,7 @@ import itertools
 import json
 import tempfile
 import threading
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
@@ -15,7 +13,7 @@ from starlette.routing import Route
 from clients.home import Home
 from deployment.link.cards import spelled
 from deployment.link.console.pages import Form, Pages, document, run_fedward
-from deployment.site import confirming, setup
+from deployment.site import confirming, outgoing, setup
 from deployment.site.approval_page import page_for
 from deployment.site.inbox import Inbox
 from deployment.site.signing import signed_page
@@ -23,24 +21,9 @@ from deployment.site.status import SiteStatus
 from fedward_core.bars import Work
 from fedward_core.errors import FedwardError, StudyError
 from fedward_core.files import write_atomically
-from fedward_core.logs import newest_first
 from fedward_core.plan import Plan
-from fedward_core.text import size
 
 _ROWS = 100
-_OUTGOING = (
-    "card",
-    "released",
-    "sent",
-    "answered",
-    "refused",
-    "voted",
-    "withdrew",
-    "claimed",
-    "signed",
-    "declined",
-)
-"""The journal's events that stand for something leaving the site."""
 
 
 class SiteConsole:
@@ -160,10 +143,10 @@ class SiteConsole:
     def _sent_page(self, request: Request) -> Response:
         typed = request.query_params.get("page", "")
         page = int(typed) if typed.isdecimal() and len(typed) < 9 else 0
-        entries = list(itertools.islice(self._outgoing(), page * _ROWS, (page + 1) * _ROWS + 1))
+        entries = list(itertools.islice(outgoing.entries(self._home), page * _ROWS, (page + 1) * _ROWS + 1))
         names = {plan.study_id: plan.settings.name for plan in confirming.known_plans(self._home)}
         rows = [
-            (entry["time"], names.get(entry.get("study", ""), ""), _in_words(entry))
+            (entry["time"], names.get(entry.get("study", ""), ""), outgoing.in_words(entry))
             for entry in entries[:_ROWS]
         ]
         return self._pages.render(
@@ -171,13 +154,10 @@ class SiteConsole:
         )
 
     def _sent_file(self, _: Request) -> Response:
-        lines = (json.dumps(entry) + "\n" for entry in self._outgoing())
+        lines = (json.dumps(entry) + "\n" for entry in outgoing.entries(self._home))
         return StreamingResponse(
             lines, media_type="application/jsonl", headers={"Content-Disposition": "attachment"}
         )
-
-    def _outgoing(self) -> Iterator[dict[str, Any]]:
-        return newest_first(self._home.folder / "log.jsonl", *_OUTGOING)
 
     def _signed_page(self, request: Request) -> Response:
         path = signed_page(self._home, self._home.approved_plan(request.path_params["study"]))
@@ -197,33 +177,3 @@ class SiteConsole:
 
     def _audit(self, _: Form, study: str) -> str:
         return run_fedward("site", "audit", self._home.folder, self._home.approved_plan(study).study_id)
-
-
-def _in_words(entry: dict[str, Any]) -> str:
-    """What left the site, by one of the journal's `_OUTGOING` events."""
-    match entry:
-        case {"event": "card", "size": declared}:
-            return f"The site's card: its name, public keys and a declared size of {declared:,}."
-        case {"event": "released", "release": release, "digest": digest}:
-            spent = (
-                "" if entry.get("epsilon") is None else f" The study has now cost ε = {entry['epsilon']:.3g}."
-            )
-            return f'The release "{release}", with the hash {digest[:12]}.{spent}'
-        case {"event": "sent", "answering": message}:
-            update = f", with an update of {size(entry['update_bytes'])}" if entry.get("update_bytes") else ""
-            return f'A reply to the coordinator\'s "{message.rpartition(".")[2]}"{update}.'
-        case {"event": "answered", "asker": asker, "images": images}:
-            return f"The model's answers on {images:,} of {asker}'s images, which this site did not see."
-        case {"event": "refused", "code": code}:
-            return f'A refusal, as the code "{code}" alone. The reason stayed here: {entry.get("reason", "")}'
-        case {"event": "voted", "revoke": site}:
-            return f"A vote on the ledger to revoke {site}."
-        case {"event": "signed", "approver": approver}:
-            return f"That the site approved the plan. The approver's name stayed here: {approver}."
-        case {"event": "declined"}:
-            return "That the site declined a plan."
-        case {"event": "withdrew"}:
-            return "That the site withdrew."
-        case {"event": "claimed"}:
-            return "A claim to the site's reward."
-    return entry["event"]

@@ -74,6 +74,11 @@ def test_a_sites_console_shows_a_plan_as_text_and_declines_only_that_plan(gatewa
         assert "no longer waits" in client.post(f"{address}plans/{'0' * 64}/decline", headers=own).text
         client.post(f"{address}plans/{digest}/decline", headers=own)
         assert Inbox(home).declined() == (digest,)
+        (home.folder / "data-check.txt").write_text(f"{HOSTILE}\n│ table")
+        assert "&lt;script&gt;" in client.get(f"{address}data").text
+        home.log("sent", answering="train.round", update_bytes=2000)
+        assert "update, of 2 kB" in client.get(f"{address}sent").text
+        assert len(client.get(f"{address}sent.jsonl").text.splitlines()) == 2
         assert "declined a plan" in client.get(f"{address}sent").text
 
 

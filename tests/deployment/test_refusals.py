@@ -145,7 +145,7 @@ def test_no_request_rides_inside_or_behind_an_allowed_one(held):
 
 
 def test_an_unknown_key_is_refused_and_a_dismissed_one_too(held):
-    held.fedward("stranger", "site init home --name stranger --data images")
+    held.fedward("stranger", "site init home --name stranger --data labels.csv")
     held.fedward("stranger", f"site join home {held.hub}/consortium.json")
     assert "does not know this site's certificate" in held.fedward("stranger", "site check home", status=1)
     held.enrol("stranger")
