@@ -1,11 +1,14 @@
 """A whole round of encrypted averaging, beside TenSEAL's CKKS at NVFlare's settings.
 
-Three sites encrypt generated float updates, the coordinator adds them, and three sites decrypt the mean.
+Three sites tag, encrypt and mask generated float updates, the coordinator adds them, and three sites decrypt
+the mean and check its tag. The peer has neither masks nor tags.
 Serialisation and quantisation are timed; making keys is not. The ratio is the worse one of CPU times.
 """
 
 import argparse
+import itertools
 import json
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,9 +19,14 @@ import numpy as np
 import tenseal
 from numpy.typing import NDArray
 
-from fedward_core.he.coordinator import EncryptedSum
-from fedward_core.he.packing import Width
+from clients.keyring import GroupKey
+from fedward_core.aggregation import aggregation_of
 from fedward_core.he.site import SecretKey
+from fedward_core.identity import Identity
+from fedward_core.plan import Member, Plan
+from fedward_core.rounds import kind_of
+from fedward_core.settings import StudySettings
+from fedward_core.versions import RoundTerms
 
 SITES = 3
 SIZES = (1_000_000, 11_000_000)
@@ -48,20 +56,41 @@ class Cost:
 
 
 def bfv_round(updates: NDArray[np.float32], means: NDArray[np.float32]) -> Cost:
-    key, cost = SecretKey.generate(), Cost()
-    bound = Width.NARROW.limit // SITES
-    total = EncryptedSum(updates.shape[1], Width.NARROW)
-    for update in updates:
+    """The product's own aggregation, as a joint study of three hospitals runs it."""
+    identities = {f"site-{number}": Identity.generate() for number in range(SITES)}
+    members = [
+        Member(name=name, hospital=name, size=1, address=each.address, public_key=each.public_key)
+        for name, each in identities.items()
+    ]
+    settings = {"classes": ["a", "b"], "training": {"learning_rate": 1}, "encryption": {"range": 1}}
+    plan = Plan.issue(StudySettings.parse(settings, source="benchmark"), Identity.generate(), members)
+    terms = RoundTerms(
+        study=plan.study_id,
+        group="all",
+        round=1,
+        parent="",
+        key_epoch=0,
+        capacity=SITES,
+        members=tuple(identities),
+    )
+    aggregation, encoding = aggregation_of(plan), kind_of(plan, terms).encoding(terms, updates.shape[1])
+    assert plan.is_masked
+    assert plan.has_tags
+    keys = {0: GroupKey(SecretKey.generate().to_bytes(), os.urandom(64))}
+    keys[0].bfv.to_bytes()  # Sets SEAL up for the key.
+    secrets = {frozenset(pair): os.urandom(32) for pair in itertools.combinations(identities, 2)}
+    cost, total = Cost(), aggregation.new_sum(encoding)
+    for member, update in zip(members, updates, strict=True):
+        own = {peer: secrets[frozenset((member.name, peer))] for peer in identities if peer != member.name}
         with cost.timing("encrypt"):
-            scaled = update * np.float32(bound)
-            upload = key.encrypt(np.rint(scaled, out=scaled).astype(np.int32), Width.NARROW, bound=bound)
+            upload = aggregation.pack(update, encoding, terms, member, keys=keys, pair_secrets=own)
         with cost.timing("add"):
-            total.add(upload)
+            total.add(upload, 1)
     with cost.timing("add"):
-        download = total.to_bytes()
+        download = total.finish()
     with cost.timing("decrypt"):
         for mean in means:
-            np.multiply(key.decrypt(download), 1 / (SITES * bound), out=mean)
+            np.multiply(aggregation.open(download, encoding, terms, members, keys=keys), 1 / SITES, out=mean)
     cost.uploaded, cost.downloaded = len(upload), len(download)
     return cost
 

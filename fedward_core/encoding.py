@@ -81,28 +81,30 @@ class Encoding:
         by_coordinator = self.noise is not None and self.noise.by_coordinator
         return sum(map(self.bound, weights)) + (self._largest_noise if by_coordinator else 0)
 
-    def encode(self, values: np.ndarray, *, site: str, weight: int) -> np.ndarray:
-        """A site's integers, with its part of any shared noise."""
+    def encode(self, values: np.ndarray, *, site: str, weight: int, spare: int = 0) -> np.ndarray:
+        """A site's integers, with its part of any shared noise, and then `spare` unset places."""
         if self.noise is None:
-            return self.quantise(values, weight=weight)
+            return self.quantise(values, weight=weight, spare=spare)
         # Refusing values that still lack noise would tell of the patients. Clamping moves no two values apart.
         largest = weight * self.largest_value
-        integers = self.quantise(np.clip(values, -largest, largest), weight=weight)
-        return integers if self.noise.by_coordinator else integers + self._draw(self.noise.shares[site])
+        integers = self.quantise(np.clip(values, -largest, largest), weight=weight, spare=spare)
+        if not self.noise.by_coordinator:
+            integers[: self.length] += self._draw(self.noise.shares[site])
+        return integers
 
-    def quantise(self, values: np.ndarray, *, weight: int) -> np.ndarray:
+    def quantise(self, values: np.ndarray, *, weight: int, spare: int = 0) -> np.ndarray:
         """Round to integers, or refuse values that are out of range."""
         plain = len(values) - self.statistics
-        integers = np.empty(
-            len(values) + self.statistics, np.int32 if self.width is Width.NARROW else np.int64
-        )
+        integers = np.empty(len(values) + self.statistics + spare, self.width.integer_type)
         for start in range(0, plain, _CHUNK):
             span = slice(start, min(start + _CHUNK, plain))
             integers[span] = self._within_range(self._rounded(values[span]), weight)
         if self.statistics:
             whole = self._rounded(values[plain:])
             high = np.rint(whole / LIMB)
-            integers[plain:] = self._within_range(np.concatenate([whole - high * LIMB, high]), weight)
+            integers[plain : plain + 2 * self.statistics] = self._within_range(
+                np.concatenate([whole - high * LIMB, high]), weight
+            )
         return integers
 
     def dequantise(self, integers: np.ndarray) -> np.ndarray:

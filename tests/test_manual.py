@@ -62,6 +62,7 @@ def test_installed_package_brings_its_own_model(tmp_path):
 
 
 @pytest.mark.flower
+@pytest.mark.slow
 def test_strategy_and_hooks_run_in_someone_elses_app(tmp_path):
     (tmp_path / "my_app.py").write_text(block_starting("docs/extending.md", "# my_app.py"))
     overrides = " ".join([*SMALL, *HEAD, "training.deadline=200", f"out={tmp_path / 'run'}"])
@@ -79,4 +80,5 @@ def test_strategy_and_hooks_run_in_someone_elses_app(tmp_path):
         ).stdout
     assert "Adding up round 2" in output
     assert "'accuracy'" in output
-    assert EventLog(tmp_path / "run").read()[-1].phase == "evaluate"
+    assert EventLog(tmp_path / "run").read()[-1].kind == "completed"
+    assert (tmp_path / "run" / "summary.json").exists()

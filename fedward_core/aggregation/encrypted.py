@@ -59,10 +59,10 @@ class BfvAggregation(Aggregation):
     ) -> bytes:
         key, weight = keys[terms.key_epoch], weight_of(self.plan, member)
         masks = self._masks(encoding, terms, member, pair_secrets)
-        integers = encoding.encode(values, site=member.name, weight=weight)
+        integers = encoding.encode(values, site=member.name, weight=weight, spare=self._tag_length(encoding))
         if self._tag_length(encoding):
-            tag = _tagger(key, encoding, terms).tag(integers, member.name)
-            integers = np.concatenate([integers, tag], dtype=integers.dtype)
+            tagger = _tagger(key, encoding, terms)
+            integers[encoding.length :] = tagger.tag(integers[: encoding.length], member.name)
         return key.encrypt(integers, encoding.width, bound=encoding.bound(weight), masks=masks)
 
     def open(

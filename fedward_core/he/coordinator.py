@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from fedward_core.errors import IntegrityError, RangeError, StudyError
 from fedward_core.he import wire
-from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, MAX_UPLOADS, STEP, Width, magnitude, pack
-from fedward_core.he.residues import add_into
+from fedward_core.he.packing import DEGREE, MAX_UPLOADS, Width, magnitude
+from fedward_core.he.residues import add_into, encoded
 from fedward_core.he.seal import expanded
 
 
@@ -47,7 +47,7 @@ class EncryptedSum:
         # The noise is secret, so its size stays out of the message.
         self._check_headroom(largest, "The noise")
         for span, (body, _) in zip(self._width.spans(self._length), self._totals, strict=True):
-            add_into(body, (STEP * pack(values[span], self._width) % CIPHER_MODULUS).view(np.uint64))
+            add_into(body, encoded(values[span], self._width))
         self._headroom -= largest
 
     def to_bytes(self) -> bytes:

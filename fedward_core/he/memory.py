@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from fedward_core.errors import StudyError
 from fedward_core.he.packing import DEGREE
 
+_WORDS = {size: ctypes.c_uint64 * size for size in (DEGREE, 2 * DEGREE)}
+
 
 class _Array(ctypes.Structure):
     """The start of `seal::DynArray<uint64_t>`."""
@@ -75,6 +77,6 @@ def _view(owner: Any, layout: type[ctypes.Structure], size: int) -> NDArray[np.u
     array = fields.array
     if (fields.degree, fields.scale, array.size) != (DEGREE, 1.0, size) or array.capacity < size:
         raise StudyError("This build of TenSEAL is not the one fedward requires. Reinstall fedward.")
-    buffer: Any = (ctypes.c_uint64 * size).from_address(array.address)
+    buffer: Any = _WORDS[size].from_address(array.address)
     buffer.owner = owner  # The view keeps SEAL's object alive.
     return np.frombuffer(buffer, np.uint64)

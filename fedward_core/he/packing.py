@@ -35,6 +35,11 @@ class Width(Enum):
         """The largest magnitude that a sum, noise included, may have."""
         return (_HALF_LANE if self is Width.NARROW else PLAIN_MODULUS // 2) - 1
 
+    @property
+    def integer_type(self) -> type[np.signedinteger]:
+        """The smallest that holds any value or sum."""
+        return np.int32 if self is Width.NARROW else np.int64
+
     def coefficients(self, count: int) -> int:
         """How many coefficients `count` values fill."""
         return -(-count // self.value)

@@ -4,7 +4,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from fedward_core.he.packing import CIPHER_MODULUS
+from fedward_core.he.packing import CIPHER_MODULUS, STEP, Width, pack
 
 MODULUS = np.uint64(CIPHER_MODULUS)
 _SPARE_BITS = np.uint64(64 - CIPHER_MODULUS.bit_length())
@@ -15,6 +15,14 @@ def add_into(total: NDArray[np.uint64], addend: NDArray[np.uint64]) -> None:
     total += addend
     # Below the modulus the unsigned difference wraps to a huge number, so the minimum is the residue.
     np.minimum(total, total - MODULUS, out=total)
+
+
+def encoded(values: NDArray[np.integer], width: Width) -> NDArray[np.uint64]:
+    """What BFV adds to a ciphertext's body for one block of values: their packing, times `STEP`."""
+    scaled = pack(values, width)
+    scaled *= STEP
+    scaled += (scaled >> 63) & CIPHER_MODULUS
+    return scaled.view(np.uint64)
 
 
 class KeyStream:

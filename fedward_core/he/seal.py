@@ -65,7 +65,7 @@ class RingMultiplier:
 
 
 def seeded_block(ciphertext: Any) -> Block:
-    """The body and seed of what `Encryptor.encrypt_symmetric` returns."""
+    """The body and seed of what `Encryptor.encrypt_zero_symmetric` returns."""
     body, mask = ciphertext_words(ciphertext)
     marked_seed = mask.view(np.uint8)[: len(_SEED_MARK) + _SEED_BYTES].tobytes()
     if not marked_seed.startswith(_SEED_MARK):

@@ -11,8 +11,8 @@ from tenseal import sealapi
 from fedward_core.errors import IntegrityError, RangeError
 from fedward_core.he import wire
 from fedward_core.he.memory import ciphertext_words, plaintext_words
-from fedward_core.he.packing import DEGREE, PLAIN_MODULUS, Width, magnitude, pack, unpack
-from fedward_core.he.residues import add_into
+from fedward_core.he.packing import DEGREE, Width, magnitude, unpack
+from fedward_core.he.residues import add_into, encoded
 from fedward_core.he.seal import context, expanded, seeded_block
 
 _KEY_FORMAT = b"FWHK\x01\x00"
@@ -90,28 +90,25 @@ class SecretKey:
         if header.kind is wire.Kind.UPLOAD:
             blocks = expanded(blocks)
         values = np.empty(header.length, np.int64)
+        encrypted, plaintext = sealapi.Ciphertext(), sealapi.Plaintext(DEGREE)
+        encrypted.resize(context(), 2)
+        body, mask = ciphertext_words(encrypted)
         for span, block in zip(header.width.spans(header.length), blocks, strict=True):
-            unpack(self._decrypt_block(block), header.width, values[span])
+            body[: len(block.body)], mask[:] = block
+            self._decryptor.decrypt(encrypted, plaintext)
+            plaintext.resize(DEGREE)  # Decryption drops trailing zeros.
+            unpack(plaintext_words(plaintext).view(np.int64), header.width, values[span])
         return values
 
     def _encrypt_block(
         self, values: NDArray[np.integer], width: Width, masks: Iterator[NDArray[np.uint64]] | None
     ) -> wire.Block:
-        plaintext = sealapi.Plaintext(DEGREE)
-        plaintext_words(plaintext).view(np.int64)[:] = pack(values, width) & (PLAIN_MODULUS - 1)
-        block = seeded_block(self._encryptor.encrypt_symmetric(plaintext))
+        """Adding the encoding to an encryption of zero is what SEAL does too, with a division that q makes needless."""
+        block = seeded_block(self._encryptor.encrypt_zero_symmetric())
+        add_into(block.body, encoded(values, width))
         if masks is not None:
             add_into(block.body, next(masks))
         return block
-
-    def _decrypt_block(self, block: wire.Block) -> NDArray[np.int64]:
-        ciphertext, plaintext = sealapi.Ciphertext(), sealapi.Plaintext()
-        ciphertext.resize(context(), 2)
-        body, mask = ciphertext_words(ciphertext)
-        body[: len(block.body)], mask[:] = block
-        self._decryptor.decrypt(ciphertext, plaintext)
-        plaintext.resize(DEGREE)  # Decryption drops trailing zeros.
-        return plaintext_words(plaintext).view(np.int64)
 
 
 def _key_id(polynomial: bytes) -> bytes:

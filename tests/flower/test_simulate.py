@@ -1,4 +1,4 @@
-"""The commands that the README gives, on Flower's real simulation engine."""
+"""The commands that the README gives, as a user types them, on both engines."""
 
 import json
 import os
@@ -12,9 +12,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+import fedward
 from fedward_core.files import whole_lines
 from fedward_core.flower.isolation import SWITCHES
 from fedward_core.processes import free_port, program
@@ -67,7 +69,7 @@ def watched(command, env, cwd):
                     listening.update(
                         each.laddr.ip for each in child.net_connections() if each.status == "LISTEN"
                     )
-            time.sleep(0.5)
+            time.sleep(0.25)
 
     with (cwd / "output").open("w") as output:
         # As at a terminal: a shell's background job, such as this test run, would pass on that it ignores Ctrl-C.
@@ -77,7 +79,7 @@ def watched(command, env, cwd):
         )
     try:
         yield process, until
-        assert len(seen) > 5
+        assert len(seen) > 5 or "engine=flower" not in command
         assert not [each for each in seen if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
         assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     finally:
@@ -108,13 +110,37 @@ def test_demo_learns_contacts_nobody_and_leaves_nothing_running(tmp_path, user):
     assert subprocess.run([program("fedward"), "audit", run], check=False).returncode == 0
 
 
+def test_flowers_engine_contacts_nobody_and_gives_the_same_model_as_one_process(tmp_path, user):
+    """With a temporary folder that is too long for Ray's sockets."""
+    settings = [*SMALL, *JOINT, "privacy.enabled=false", "rounds=2"]
+    (long := tmp_path / ("long" * 12)).mkdir()
+    command = confined(program("fedward"), "simulate", "out=flower", "engine=flower", *settings)
+    with watched(command, user | {"TMPDIR": str(long)}, tmp_path) as (process, until):
+        until(lambda: process.poll() is not None)
+    output = (tmp_path / "output").read_text()
+    assert (process.returncode, "unroutable: 0\n" in output) == (0, True), output
+    assert not list((tmp_path / "home").iterdir())
+    here = fedward.simulate("demo", *settings, engine="process", out=tmp_path / "process", quiet=True)
+    there = fedward.Run(tmp_path / "flower")
+    assert ((there.folder / "flower.log").exists(), (here.folder / "flower.log").exists()) == (True, False)
+    np.testing.assert_array_equal(here.model()[1].state.weights, there.model()[1].state.weights)
+
+
 def test_flwr_run_works_with_the_default_two_nodes(tmp_path, user):
     """Flower leaves its SuperLink running, so the test gives it a PID namespace that ends with the command."""
     app = tmp_path / "fedward"
     shutil.copytree(
         ROOT, app, ignore=shutil.ignore_patterns(".*", "runs", "tests", "__pycache__", "node_modules")
     )
-    overrides = " ".join([f"out={tmp_path / 'run'}", "rounds=1", *SMALL])
+    overrides = " ".join(
+        [
+            f"out={tmp_path / 'run'}",
+            "rounds=1",
+            *SMALL,
+            "ensemble.models=[lenet]",
+            "partition.sites_per_hospital=1",
+        ]
+    )
     script = (
         f"cd {app} && . deploy/flower.env && flwr run . --stream --run-config \"overrides='{overrides}'\""
     )
@@ -126,8 +152,17 @@ def test_flwr_run_works_with_the_default_two_nodes(tmp_path, user):
     assert (tmp_path / "run" / "report.html").exists()
 
 
-def test_failed_study_exits_non_zero_with_its_cause(tmp_path, user):
-    command = [program("fedward"), "simulate", "out=run", *SMALL, *JOINT, "encryption.range=1e-9"]
+@pytest.mark.slow
+def test_failed_study_on_flowers_engine_exits_non_zero_with_its_cause(tmp_path, user):
+    command = [
+        program("fedward"),
+        "simulate",
+        "engine=flower",
+        "out=run",
+        *SMALL,
+        *JOINT,
+        "encryption.range=1e-9",
+    ]
     with watched(command, user, tmp_path) as (process, until):
         until(lambda: process.poll() is not None)
     output = (tmp_path / "output").read_text()
@@ -139,8 +174,9 @@ def test_failed_study_exits_non_zero_with_its_cause(tmp_path, user):
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["status"] == "failed"
 
 
-def test_ctrl_c_leaves_nothing_running(tmp_path, user):
-    command = [program("fedward"), "simulate", "out=run", *SMALL, *HEAD, "rounds=1000"]
+@pytest.mark.parametrize("engine", ["process", pytest.param("flower", marks=pytest.mark.slow)])
+def test_ctrl_c_leaves_nothing_running(tmp_path, user, engine):
+    command = [program("fedward"), "simulate", f"engine={engine}", "out=run", *SMALL, *HEAD, "rounds=1000"]
     with watched(command, user, tmp_path) as (process, until):
         until(lambda: len(whole_lines(tmp_path / "run" / "events.jsonl")) > 6 or process.poll() is not None)
         process.send_signal(signal.SIGINT)
