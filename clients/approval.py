@@ -72,8 +72,6 @@ def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
     The first approval also freezes the list of images, so that no patient changes split during the study.
     """
     review = review_plan(home, plan, catalogue)
-    if shortfall := lacking_confirmations(home, plan, review.member):
-        raise PolicyError(shortfall)
     files = home.files_of(plan.study_id)
     if not files.exists():
         review.catalogue.save(files.catalogue_file)
@@ -87,7 +85,7 @@ def approve(home: Home, plan: Plan, catalogue: Catalogue) -> None:
 
 
 def lacking_confirmations(home: Home, plan: Plan, member: Member) -> str | None:
-    """Why the site would refuse every masked sum of this plan, if it would.
+    """What the site loses in this plan by the keys that it has not confirmed, if anything.
 
     The coordinator could have invented any hospital whose keys are unconfirmed, so each counts as a colluder.
     """
@@ -96,8 +94,9 @@ def lacking_confirmations(home: Home, plan: Plan, member: Member) -> str | None:
     if not (member.trains and plan.hides_updates) or confirmed >= plan.colluders + 2:
         return None
     return (
-        f"The plan needs the confirmed keys of {plan.colluders + 2} hospitals, and this site has {confirmed}, counting "
-        f"its own. Ask {', '.join(sorted(unconfirmed))} for their fingerprints, not through the coordinator, and "
+        f"Masks hide this site's updates only among {plan.colluders + 2} hospitals whose keys it has confirmed, and it "
+        f"has {confirmed}, counting its own. Until then it adds the whole noise itself, which keeps ε and costs "
+        f"accuracy. Ask {', '.join(sorted(unconfirmed))} for their fingerprints, not through the coordinator, and "
         "record them with `fedward site confirm`."
     )
 

@@ -172,7 +172,7 @@ def _draft(site: Site, terms: RoundTerms, state: State | None) -> Draft:
 
 def _secrets_for(site: Site, mask_keys: Mapping[str, MaskKey]) -> tuple[dict[str, bytes], frozenset[str]]:
     """Check the members of a masked sum. Return the secrets shared with them, and the hospitals to doubt."""
-    plan, unconfirmed = site.plan, site.home.unconfirmed(site.plan)
+    plan = site.plan
     allowed = {member.name for member in plan.trainers_of(site.group)} - site.ledger.removed(site.group)
     if not allowed >= set(mask_keys) or len(mask_keys) < plan.settings.training.min_sites:
         raise PolicyError("The sum names too few sites, or one that does not train in this study.")
@@ -181,12 +181,7 @@ def _secrets_for(site: Site, mask_keys: Mapping[str, MaskKey]) -> tuple[dict[str
         raise PolicyError(
             f"The sum has {len(hospitals)} hospitals, and the plan demands {plan.min_hospitals}."
         )
-    if plan.hides_updates and len(hospitals - unconfirmed) < plan.colluders + 2:
-        raise PolicyError(
-            f"The sum has too few hospitals whose fingerprints this site has confirmed. Confirm those of "
-            f"{', '.join(sorted(hospitals & unconfirmed))}."
-        )
-    return site.pairs.secrets_with(mask_keys), unconfirmed
+    return site.pairs.secrets_with(mask_keys), site.home.unconfirmed(plan)
 
 
 def _histograms(site: Site, probabilities: list[np.ndarray], mechanism: Mechanism | None) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedward_core.dp.mechanism import Mechanism
+from fedward_core.dp.placement.base import LateNoise
 from fedward_core.dp.schedule import Schedule
 from fedward_core.encoding import Encoding
 from fedward_core.he import masks
@@ -49,21 +50,21 @@ class HistogramSum:
             .reshape(shape)
         )
 
-    def deviation(self, rows: int) -> float:
-        """The standard deviation of the noise in each cell of the total."""
-        mechanism = self._mechanism(rows)
-        return mechanism.noise_multiplier * mechanism.clip * Schedule(self.plan).placement.growth(self._sites)
+    def share(self, site: str, unconfirmed: Collection[str]) -> float:
+        """The part of the noise's variance that `site` adds."""
+        return self._noise(1, unconfirmed).shares[site]
 
-    @property
-    def _sites(self) -> list[Member]:
-        return [self.plan.member(name) for name in self.mask_keys]
+    def deviation(self, rows: int, shares: float) -> float:
+        """The standard deviation of the noise in each cell of the total, given the sum of the sites' shares."""
+        mechanism = self._noise(rows).mechanism
+        return mechanism.noise_multiplier * mechanism.clip * shares**0.5
 
-    def _mechanism(self, rows: int) -> Mechanism:
-        mechanism = histogram_mechanism(self.plan, rows)
-        assert mechanism is not None, "Only a private study shares noise."
-        return mechanism
+    def _noise(self, rows: int, unconfirmed: Collection[str] = ()) -> LateNoise:
+        mechanism, sites = histogram_mechanism(self.plan, rows), list(map(self.plan.member, self.mask_keys))
+        noise = mechanism and Schedule(self.plan).placement.late_noise(mechanism, sites, unconfirmed)
+        assert noise is not None, "Only a study that shares its noise sums the histograms."
+        return noise
 
     def _encoding(self, shape: tuple[int, ...], unconfirmed: Collection[str] = ()) -> Encoding:
-        noise = Schedule(self.plan).placement.late_noise(self._mechanism(shape[0]), self._sites, unconfirmed)
-        assert noise is not None, "Only a placement that shares its noise sums the histograms."
+        noise = self._noise(shape[0], unconfirmed)
         return Encoding(Width.WIDE, shape[0] * shape[1], MOST_PATIENTS, len(self.mask_keys), noise)

@@ -112,6 +112,8 @@ class Reply(Schema):
     """Noised test metrics, by what was scored."""
     masked_histograms: dict[str, list[Annotated[int, Field(ge=0, lt=2**64)]]] | None = None
     """The same, as a part of a masked sum."""
+    noise_share: Annotated[float, Field(ge=0, le=1)] = 0
+    """The part of that sum's noise that the site added. It follows from whose keys the site has confirmed."""
     mask_key: MaskKey | None = None
     loading: bool = False
     """The site has joined, and is still extracting features. How far it has come stays at the site."""

@@ -20,6 +20,7 @@ class Evaluation:
         self._is_summed = placement_of(study.plan).shares_noise
         self._sum: HistogramSum | None = None
         self._parts: dict[str, dict[str, list[int]]] = {}
+        self._shares: dict[str, float] = {}
         self._attempts = 0
 
     def requests(self, exchange: Exchange) -> list[Message]:
@@ -45,9 +46,10 @@ class Evaluation:
     def release(self, replies: Iterable[Reply]) -> Released | None:
         """Save and return what the replies add up to, if anything."""
         if self._is_summed:
-            self._parts |= {
-                reply.site: reply.masked_histograms for reply in replies if reply.masked_histograms
-            }
+            for reply in replies:
+                if reply.masked_histograms:
+                    self._parts[reply.site] = reply.masked_histograms
+                    self._shares[reply.site] = reply.noise_share
             released = self._summed()
         else:
             histograms = {reply.site: reply.histograms for reply in replies if reply.histograms}
@@ -84,7 +86,7 @@ class Evaluation:
         total = self._sum.total([np.array(list(part.values()), np.uint64) for part in self._parts.values()])
         summed = ReleasedSum(
             sites=tuple(sorted(self._parts)),
-            deviation=self._sum.deviation(len(names)),
+            deviation=self._sum.deviation(len(names), sum(self._shares.values())),
             histograms=dict(zip(names, total.tolist(), strict=True)),
         )
         return Released(histograms={}, total=summed)

@@ -63,12 +63,13 @@ class SharedNoise(NoisePlacement):
     ) -> LateNoise:
         sites_at = Counter(site.hospital for site in sites)
         honest = self._honest(sites)
-        doubted = len(sites_at.keys() & unconfirmed)
-        if honest - doubted < 2:
+        if honest < 2:
             raise PolicyError(
-                f"A sum over {len(sites_at)} hospitals cannot share its noise against "
-                f"{self.plan.colluders + doubted} colluders."
+                f"A sum over {len(sites_at)} hospitals cannot share its noise against {self.plan.colluders} colluders."
             )
+        doubted = len(sites_at.keys() & unconfirmed)
+        if honest - doubted < 2:  # The caller can count on nobody else, so it adds the whole noise.
+            return LateNoise(mechanism, {site.name: 1.0 for site in sites})
         # The others may not share the caller's doubts, so it adds the doubted hospitals' parts itself.
         shares = {site.name: (1 / sites_at[site.hospital] + doubted) / honest for site in sites}
         return LateNoise(mechanism, shares)
