@@ -12,7 +12,7 @@ from fedward_core.encoding import Encoding
 from fedward_core.he import masks
 from fedward_core.he.packing import Width
 from fedward_core.pairing import MaskKey, pairing_of
-from fedward_core.plan import Member, Plan
+from fedward_core.plan import Plan
 
 MOST_PATIENTS = 1e7
 """A site's count in one cell is clamped to this."""
