@@ -17,6 +17,7 @@ from fedward_core import messages
 from fedward_core.aggregation import aggregation_of
 from fedward_core.encoding import capacity_of
 from fedward_core.errors import IntegrityError, PolicyError, StudyError
+from fedward_core.histogram_sum import HistogramSum
 from fedward_core.messages import (
     Agree,
     Close,
@@ -164,7 +165,11 @@ def sum_scores(site: Site, instruction: SumScores, _: bytes | None) -> Answer:
         site, [probabilities[name] for name in names], instruction.mask_keys
     )
     _finish(site)
-    return Answer(_reply(site, masked_histograms=dict(zip(names, rows.tolist(), strict=True))))
+    share = HistogramSum(site.plan, instruction.mask_keys).share(
+        site.member.name, site.home.unconfirmed(site.plan)
+    )
+    parts = dict(zip(names, rows.tolist(), strict=True))
+    return Answer(_reply(site, masked_histograms=parts, noise_share=share))
 
 
 def _finish(site: Site) -> None:

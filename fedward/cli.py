@@ -1,6 +1,7 @@
 """The `fedward` command. Each command imports what it needs only once it runs."""
 
 import argparse
+import gc
 import io
 import signal
 import sys
@@ -47,7 +48,11 @@ def run(argv: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Both clean up as Ctrl-C does.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # An ASCII terminal must not stop a study at its first ε.
-    sys.exit(run())
+        # An ASCII terminal must not stop a study at its first ε.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing PyTorch makes a million objects that live for good. Searching them for garbage, while they are
+    # made and again at exit, would take about a second.
+    gc.set_threshold(100_000, 20, 100)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

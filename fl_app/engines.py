@@ -23,24 +23,21 @@ Listener = Callable[[Event], None]
 
 def run_in_process(run: Path, listener: Listener) -> None:
     """Conduct the study with its sites as threads. The folder's state then says how it ended."""
-    import torch
-
     homes = homes_of(run, RunFolder(run).plan())
-    threads_before, sites = torch.get_num_threads(), len(homes)
-    grid = LocalGrid(
-        client_app,
-        sites=sites,
-        at_once=engines.sites_at_once(sites),
-        on_start=lambda: torch.set_num_threads(engines.cores_per_site(sites)),
-    )
+    sites = len(homes)
     try:
-        with services.running(run), grid:
+        with (
+            services.running(run),
+            engines.side_by_side(sites) as share_cores,
+            LocalGrid(
+                client_app, sites=sites, at_once=engines.sites_at_once(sites), on_start=share_cores
+            ) as grid,
+        ):
             conduct(grid, run, EventLog(run, listener))
     except Exception:
         if StudyState.load(run).status != "failed":
             raise
     finally:
-        torch.set_num_threads(threads_before)
         for home in homes.values():
             close_site(home.folder)
 

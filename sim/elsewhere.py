@@ -1,5 +1,7 @@
 """How each site's own models do on the other hospitals' patients. Only a simulation holds the images to tell."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from clients.site import Site
 from fedward_core.folders import SimulationFolder
 from fedward_core.summary import ADAPTED, ALONE, FEDERATED
 from fedward_core.training.inputs import Inputs
+from sim.engines import side_by_side, sites_at_once
 from sim.homes import home_of
 
 # All sites together score about this many images, so that the time does not grow with the square of their number.
@@ -30,19 +33,22 @@ def score_elsewhere(run: Path, scored: list[Scored]) -> None:
         return
     order = np.random.default_rng(0).permutation(len(images))
     inputs: dict[str, Inputs] = {}
-    for site, own in zip(sites, scored, strict=True):
+    lock = threading.Lock()
+
+    def score(site: Site, own: Scored) -> None:
         names = [name for name in (ALONE, ADAPTED) if name in own.probabilities]
         rows = order[hospitals[order] != site.member.hospital]
         if not names or not len(rows):
-            continue
+            return
         model = model_of(site)
         most = _MOST_THROUGH_A_NETWORK if model.backbone is None else _MOST_WITH_FROZEN_FEATURES
         rows = np.sort(rows[: max(most // len(sites), _FEWEST_PER_SITE)])
         if model.backbone is None:
             chosen = Inputs(model, images[rows].tolist(), site.home.cache)
         else:
-            if site.group not in inputs:
-                inputs[site.group] = Inputs(model, images.tolist(), site.home.cache)
+            with lock:
+                if site.group not in inputs:
+                    inputs[site.group] = Inputs(model, images.tolist(), site.home.cache)
             chosen = inputs[site.group].among(rows)
         members = None if pooled.members is None else pooled.members[:, rows]
         probabilities = {FEDERATED: pooled.probabilities[FEDERATED][rows]}
@@ -60,3 +66,9 @@ def score_elsewhere(run: Path, scored: list[Scored]) -> None:
             pooled.labels[rows], pooled.patients[rows], own.training_counts, probabilities, noise=noise
         )
         results.save(site.folder, elsewhere=True)
+
+    with (
+        side_by_side(len(sites)) as share_cores,
+        ThreadPoolExecutor(sites_at_once(len(sites)), initializer=share_cores) as pool,
+    ):
+        list(pool.map(score, sites, scored))

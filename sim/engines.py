@@ -1,6 +1,8 @@
 """Which engine runs a simulation, and how its sites share this machine."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from fedward_core.cores import usable_cores
@@ -30,6 +32,18 @@ def sites_at_once(sites: int) -> int:
 
 def cores_per_site(sites: int) -> int:
     return usable_cores() // sites_at_once(sites)
+
+
+@contextmanager
+def side_by_side(sites: int) -> Iterator[Callable[[], None]]:
+    """Yields what each site's thread calls first, so that PyTorch uses only that site's part of the cores."""
+    import torch
+
+    before = torch.get_num_threads()
+    try:
+        yield lambda: torch.set_num_threads(min(before, cores_per_site(sites)))
+    finally:
+        torch.set_num_threads(before)
 
 
 def flower_flags(sites: int) -> list[str]:

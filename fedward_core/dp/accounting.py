@@ -16,11 +16,8 @@ import numpy as np
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.dp.opacus_analysis import analysis
 
-_ORDERS = [
-    1.25,
-    1.5,
-    1.75,
-    *np.arange(2, 6, 0.25).tolist(),
+_ORDERS: list[float] = [
+    *np.arange(1.25, 6, 0.25).tolist(),
     *range(6, 33),
     40,
     48,
@@ -47,11 +44,11 @@ def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
         return _gaussian_epsilon(
             math.sqrt(sum(count / noise**2 for (_, noise), count in steps.items())), delta
         )
-    curve = sum(count * _renyi_curve(rate, noise) for (rate, noise), count in steps.items())
+    orders, curve = _useful_part_of_curve(steps, delta)
     with warnings.catch_warnings(
         action="ignore"
     ):  # At the first or last order the bound is loose, but holds.
-        return max(0.0, float(analysis("rdp").get_privacy_spent(orders=_ORDERS, rdp=curve, delta=delta)[0]))
+        return max(0.0, float(analysis("rdp").get_privacy_spent(orders=orders, rdp=curve, delta=delta)[0]))
 
 
 @lru_cache(maxsize=4096)
@@ -80,6 +77,24 @@ def _gaussian_epsilon(mu: float, delta: float) -> float:
     return float(gdp.eps_from_mu(mu=mu, delta=delta))
 
 
-@lru_cache(maxsize=4096)
-def _renyi_curve(rate: float, noise: float) -> np.ndarray:
-    return np.asarray(analysis("rdp").compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))
+def _useful_part_of_curve(
+    steps: Counter[tuple[float, float]], delta: float
+) -> tuple[list[float], list[float]]:
+    """The Rényi divergence at each order, up to where it alone exceeds an ε that a lower order gives.
+
+    It never falls as the order rises, and high orders are slow to compute.
+    """
+    orders, curve, best = [], [], math.inf
+    for order in _ORDERS:
+        divergence = sum(count * _divergence(rate, noise, order) for (rate, noise), count in steps.items())
+        orders.append(order)
+        curve.append(divergence)
+        best = min(best, divergence - math.log(delta) / (order - 1))
+        if divergence > best + 1:
+            break
+    return orders, curve
+
+
+@lru_cache(maxsize=2**16)
+def _divergence(rate: float, noise: float, order: float) -> float:
+    return float(analysis("rdp").compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=[order])[0])
