@@ -2,20 +2,27 @@
 
 import csv
 import io
-from collections.abc import Sequence
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedward.answering import ModelInUse, in_use
 from fedward.heat_maps import HeatMapper
 from fedward.views.base import StudyView
+from fedward_core.data.archives import MAX_BYTES_IN_MEMORY
 from fedward_core.data.cases import cases_among
+from fedward_core.data.in_memory import cases_in, is_pixels, store_images
 from fedward_core.data.references import name_of
 from fedward_core.data.sources import find_images
-from fedward_core.errors import StudyError
+from fedward_core.errors import DataError, StudyError
 from fedward_core.files import write_atomically
 from fedward_core.fitting.decision import Calibration
 from fedward_core.inputs import Input, input_for
@@ -29,7 +36,7 @@ class Predictions:
     """A model's answers for some images."""
 
     images: tuple[Path, ...]
-    """Each case's file, or the folder of its files."""
+    """Each case's file, or the folder of its files. Cases given as pixels are numbered from 0."""
     classes: tuple[str, ...]
     probabilities: np.ndarray
     """Images x classes."""
@@ -57,20 +64,17 @@ class Predictions:
 
 def predict(
     view: StudyView,
-    paths: Sequence[Path],
+    paths: Sequence[Any],
     *,
     model: str,
     balanced: bool,
     calibrated: bool,
     heat_maps: Path | None,
 ) -> Predictions:
-    """Classify the images in `paths`. With `heat_maps`, also draw one for each into that folder."""
+    """Classify the images in `paths`, or given as pixels. With `heat_maps`, also draw one for each into that folder."""
     classes = view.plan.settings.classes
     reading = input_for(view.plan.settings.model)
-    as_given = {str(file.absolute()): file for file in find_images(paths)}
-    references = cases_among(as_given.values(), type(reading))
-    images = [as_given.get(case) or Path(name_of(case)) for case in references]
-    with in_use(view, model, calibrated=calibrated) as used:
+    with _cases(paths, reading) as (references, images), in_use(view, model, calibrated=calibrated) as used:
         mapper = HeatMapper(used, heat_maps) if heat_maps else None
         probabilities, answers = used.answer(references, balanced=balanced)
         named = view.plan.task.indicators(answers) == 1
@@ -80,6 +84,30 @@ def predict(
         driven_by = _drivers(used, reading, references, chosen)
     labels = ["|".join(compress(classes, row)) for row in named]
     return Predictions(tuple(images), classes, probabilities, labels, used.calibration, driven_by)
+
+
+@contextmanager
+def _cases(given: Sequence[Any], reading: Input) -> Iterator[tuple[list[str], list[Path]]]:
+    """A reference to each case, and what to call it. Pixels are kept in a file for the length of the block."""
+    listed = [each for value in given for each in (value if isinstance(value, list | tuple) else [value])]
+    if all(isinstance(each, str | os.PathLike) for each in listed):
+        as_given = {str(file.absolute()): file for file in find_images([Path(each) for each in listed])}
+        references = cases_among(as_given.values(), type(reading))
+        yield references, [as_given.get(case) or Path(name_of(case)) for case in references]
+        return
+    if not all(map(is_pixels, listed)):
+        raise DataError("Predictions need either paths, or arrays, tensors or Pillow images. Give one kind.")
+    pixels = [case for each in listed for case in cases_in(each, volumes=reading.axes == 3)]
+    with tempfile.TemporaryDirectory() as folder:
+        # One file for each few, since a large archive would be unpacked into the user's cache and stay there.
+        per_file = max(
+            1,
+            MAX_BYTES_IN_MEMORY // (8 * max((math.prod(np.shape(case)) for case in pixels), default=1) + 128),
+        )
+        references = []
+        for start in range(0, len(pixels), per_file):
+            references += store_images(pixels[start : start + per_file], Path(folder, f"{start}.npz"))
+        yield references, [Path(str(index)) for index in range(len(pixels))]
 
 
 def _drivers(used: ModelInUse, reading: Input, cases: Sequence[str], chosen: np.ndarray) -> tuple[str, ...]:

@@ -77,7 +77,7 @@ class Run:
 
     def predict(
         self,
-        *paths: Path | str,
+        *paths: object,
         model: str = "shared",
         balanced: bool = False,
         calibrated: bool = True,
@@ -85,6 +85,7 @@ class Run:
     ) -> "Predictions":
         """Classify image files, or the images under folders, with the `shared`, `adapted` or `alone` model.
 
+        Arrays, tensors and Pillow images may take the place of paths, singly or in batches.
         `balanced` favours rare classes. `calibrated=False` ignores what `calibrate` chose. `heat_maps` names a new
         folder for a picture of each answer's evidence.
         """
@@ -92,7 +93,7 @@ class Run:
 
         return predict(
             self.view,
-            [Path(path) for path in paths],
+            paths,
             model=model,
             balanced=balanced,
             calibrated=calibrated,

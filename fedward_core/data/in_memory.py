@@ -83,6 +83,20 @@ def is_pixels(value: object) -> bool:
     return getattr(value, "ndim", 0) >= 2 or hasattr(value, "getpixel")
 
 
+def cases_in(value: Any, *, volumes: bool) -> list[Any]:
+    """The images or volumes in an array, which is one of them or a batch.
+
+    Three axes are one volume, or an image with its channels last, or a tensor with three first. Otherwise they
+    are a batch of grey images.
+    """
+    axes = getattr(value, "ndim", 2)
+    is_one = axes == 2 or (
+        axes == 3
+        and (volumes or value.shape[-1] in _CHANNELS or (hasattr(value, "detach") and len(value) == 3))
+    )
+    return [value] if is_one else list(value)
+
+
 def store_images(images: Any, archive: Path) -> list[str]:
     """Write the pixels of each of `images` to `archive`, and return a reference to each."""
     stacks: dict[str, list[np.ndarray]] = defaultdict(list)

@@ -57,6 +57,8 @@ class Input(ABC):
 
     noun: ClassVar[str]
     """What users call one case."""
+    axes: ClassVar[int] = 2
+    """How many axes one array of it has, apart from channels."""
     gathers: ClassVar[bool] = True
     """Whether a case may be made of several files."""
 

@@ -26,6 +26,7 @@ class Volume(Input):
     """The volume is resampled to an upright cube. A frozen backbone is shown projections and slices of that."""
 
     noun = "volume"
+    axes = 3
 
     @property
     def shape(self) -> tuple[int, int, int]:

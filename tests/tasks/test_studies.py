@@ -1,5 +1,6 @@
 """Each task through a whole study, with data and models given in Python."""
 
+import csv
 import sys
 
 import numpy as np
@@ -73,6 +74,36 @@ def test_a_site_that_does_not_label_a_finding_says_so_in_the_plan_and_holds_no_m
     assert [member.unlabelled for member in multilabel.plan.members] == [(), ("red",), ()]
     marks = [set(examples_of(site_of(multilabel.folder, n), "train").labels[:, 2]) for n in range(3)]
     assert marks == [{0, 1}, {-1}, {0, 1}]
+
+
+def test_multilabel_predictions_name_every_likely_finding(multilabel, tmp_path):
+    predictions = multilabel.predict(TILES.images[:40])
+    predictions.save(tmp_path / "out.csv")
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert header == ["image", "label", *FINDINGS]
+    for _, label, *given in rows:
+        assert label == "|".join(name for name, p in zip(FINDINGS, given, strict=True) if float(p) >= 0.5)
+    assert {0, 1, 2} <= {len(label.split("|")) if label else 0 for label in predictions.labels}
+
+
+def test_an_ordinal_ensemble_of_a_model_function_answers_the_expected_grade(ordinal):
+    assert ordinal.plan.model_of("hospital-1").name.startswith("python.tiny_net")
+    assert -1 <= ordinal.summary.test.kappa <= 1
+    predictions = ordinal.predict(TILES.images[:6], TILES.images[6])
+    assert predictions.labels == [str(round(row @ np.arange(4))) for row in predictions.probabilities]
+    assert len(predictions.labels) == 7
+
+
+def test_pixels_in_any_form_are_answered_like_their_files(multilabel, tmp_path):
+    pictures = [Image.fromarray(pixels) for pixels in TILES.images[:3]]
+    for number, picture in enumerate(pictures):
+        picture.save(tmp_path / f"{number}.png")
+    expected, tensor = multilabel.predict(tmp_path).probabilities, torch.from_numpy(TILES.images[:3])
+    for given in ([TILES.images[:3]], [pictures], tensor.permute(0, 3, 1, 2) / 255):
+        assert multilabel.predict(*given).probabilities == pytest.approx(expected, abs=1e-5)
+    assert len(multilabel.predict(TILES.images[:3, ..., 0], TILES.images[0, ..., 0]).labels) == 4
+    with pytest.raises(FedwardError, match="Give one kind"):
+        multilabel.predict(tmp_path, TILES.images[0])
 
 
 @pytest.mark.parametrize(
