@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import torch
 from opacus import PrivacyEngine
-from opacus.validators import ModuleValidator
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
+from torchvision.ops import FrozenBatchNorm2d
 
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.models.classifier import Classifier
@@ -41,11 +41,18 @@ class ImageFiles(Dataset[tuple[Tensor, int]]):
 
 
 def network_for(model: Classifier, *, private: bool) -> nn.Module:
-    """A copy with the same weights. Opacus needs GroupNorm for BatchNorm, and no in-place operation."""
+    """A copy with the same weights. Opacus allows no live BatchNorm and no in-place operation.
+
+    Its usual fix, GroupNorm, discards the pretrained statistics. So it gets them frozen, as in fedward.
+    """
     network = model.for_encryption().requires_grad_(True)
     if not private:
         return network
-    network = ModuleValidator.fix(network)
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.BatchNorm2d):
+            frozen = FrozenBatchNorm2d(layer.num_features, layer.eps)
+            frozen.load_state_dict(layer.state_dict())
+            network.set_submodule(name, frozen)
     in_place = [layer for layer in network.modules() if isinstance(layer, nn.ReLU) and layer.inplace]
     for layer in in_place:
         layer.inplace = False

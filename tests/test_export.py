@@ -12,6 +12,7 @@ from PIL import Image
 
 from fedward import Run
 from fedward.export import folder as exporting
+from fedward.export.onnx_file import write_onnx
 from fedward_core.data.generated import generate
 from fedward_core.data.images import read_images
 from fedward_core.errors import ModelError, StudyError
@@ -143,6 +144,18 @@ def test_onnx_gives_the_same_outputs_and_names_no_path(request, tmp_path, images
     content = (tmp_path / "model" / "model.onnx").read_bytes()
     assert str(tmp_path).encode() not in content
     assert b"site-packages" not in content
+
+
+@pytest.mark.slow
+def test_onnx_takes_any_batch_size_also_where_tracing_would_fix_it(tmp_path):
+    class Counting(torch.nn.Module):
+        def forward(self, images):
+            rows = int(images.shape[0]) if torch.jit.is_tracing() else -1
+            return images.reshape(rows, 12)
+
+    run = write_onnx(Counting().eval(), torch.ones(2, 3, 2, 2), tmp_path / "model.onnx")
+    assert run(torch.ones(5, 3, 2, 2)).shape == (5, 12)
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
 
 def test_an_ensemble_exports_the_sites_own_model_and_reports_its_weights(tmp_path):

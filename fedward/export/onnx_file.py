@@ -1,9 +1,12 @@
 """The exported model as one ONNX file."""
 
+import io
 import os
+import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +14,11 @@ from torch import Tensor, nn
 from fedward_core.errors import ModelError
 from fedward_core.files import write_atomically
 
+_NAMES: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
+
 
 def require_onnx() -> None:
+    """Refuse before any work if the libraries are missing."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise ModelError(
             "--onnx needs ONNX's libraries. Install them with `pip install '.[onnx]'` in a clone."
@@ -21,25 +27,50 @@ def require_onnx() -> None:
 
 def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
     """Returns the written file as a function, to be checked."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = (
-        "1"  # Read on import. Without it, ONNX Runtime reports to its maker.
-    )
-    import onnxruntime
+    try:
+        content = _by_tracing(model, images)
+        run = _as_function(content)
+        # A trace can fix a size by mistake.
+        fewer = images[tuple(slice(1) for _ in _free_axes(images))].contiguous()
+        torch.testing.assert_close(run(fewer), model(fewer), rtol=1e-3, atol=1e-3)
+    except Exception:  # PyTorch and ONNX Runtime share no type of error.
+        content = _by_compiling(model, images)
+        run = _as_function(content)
+    write_atomically(path, content)
+    return run
+
+
+def _by_tracing(model: nn.Module, images: Tensor) -> bytes:
+    """PyTorch's older exporter. It fits most models, and took 1.3 CPU-seconds for `study=joint`'s."""
+    content: Any = io.BytesIO()
+    batched = {"images": _free_axes(images), "logits": {0: "batch"}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (images,), content, dynamic_axes=batched, dynamo=False, **_NAMES)
+    return content.getvalue()
+
+
+def _by_compiling(model: nn.Module, images: Tensor) -> bytes:
+    """PyTorch's newer exporter, which knows more operations and takes many times as long."""
     from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
     try:
         program = torch.onnx.export(
-            model,
-            (images,),
-            input_names=["images"],
-            output_names=["logits"],
-            dynamic_shapes=[{0: "batch", 1: "views"} if images.dim() == 5 else {0: "batch"}],
-            verbose=False,
+            model, (images,), dynamic_shapes=[_free_axes(images)], verbose=False, **_NAMES
         )
         assert program is not None
         ClearMetadataAndDocStringPass()(program.model)  # It holds stack traces, with this machine's paths.
-        write_atomically(path, program.model_proto.SerializeToString())
+        return program.model_proto.SerializeToString()
     except (torch.onnx.OnnxExporterError, ValueError) as error:
         raise ModelError(f"The model has no ONNX form ({str(error)[:300]}). Export without --onnx.") from None
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def _free_axes(images: Tensor) -> dict[int, str]:
+    return {0: "batch", 1: "views"} if images.dim() == 5 else {0: "batch"}
+
+
+def _as_function(content: bytes) -> Callable[[Tensor], Tensor]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import. Otherwise ONNX Runtime reports to its maker.
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     return lambda batch: torch.from_numpy(session.run(None, {"images": batch.numpy()})[0])

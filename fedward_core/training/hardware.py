@@ -1,8 +1,6 @@
 """Where a site computes, and in what precision."""
 
-import ctypes
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ import torch
 from torch import nn
 
 from fedward_core import torch_internals
+from fedward_core.allocator import keep_freed_memory
 from fedward_core.cores import usable_cores
 from fedward_core.errors import ModelError
 
@@ -51,7 +50,7 @@ class Hardware:
     @contextmanager
     def hosting(self, module: nn.Module) -> Iterator[None]:
         """Lend `module` to the device, channels last. It comes back to the CPU in eval mode."""
-        _keep_freed_memory()
+        keep_freed_memory()
         _move(module, self.device, torch.channels_last)
         # On a CPU, timm's attention runs faster in bfloat16 as two plain products than fused.
         plain = self.device.type == "cpu" and self.dtype == torch.bfloat16
@@ -128,16 +127,6 @@ def _try_kernels(device: torch.device) -> None:
 @cache
 def _warn_once(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands each freed tensor back to the kernel, and faulting it in again slows every step."""
-    if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(m_trim_threshold, 2**30)
-        mallopt(m_mmap_threshold, 2**25)
 
 
 def _move(module: nn.Module, device: torch.device, layout: torch.memory_format) -> None:

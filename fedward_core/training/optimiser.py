@@ -1,4 +1,8 @@
-"""SGD and Adam through torch's functional forms, since its optimiser classes take over a second to import."""
+"""SGD and Adam through torch's functional forms.
+
+Making a `torch.optim.SGD` imports torch's compiler, which took 1.0 CPU-second on an AMD EPYC with torch 2.14.
+A deployed site would pay that for every message, since each gets a new process.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +17,8 @@ from fedward_core.settings import TrainingSettings
 
 
 class Optimiser:
+    """The plan's optimiser, for one round of local training."""
+
     def __init__(self, parameters: Sequence[nn.Parameter], settings: TrainingSettings) -> None:
         if settings.learning_rate is None:
             raise PlanError("Local training needs training.learning_rate. Set it.")
