@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 from fedward_core.errors import FedwardError
 
 if TYPE_CHECKING:
-    from fedward.images import read_image
+    from fedward.images import read_image, read_volume
     from fedward.run import Run
     from fedward.simulation import simulate
     from fedward_core.models.factories import register_model
 
-__all__ = ["FedwardError", "Run", "read_image", "register_model", "simulate"]
+__all__ = ["FedwardError", "Run", "read_image", "read_volume", "register_model", "simulate"]
 
 _LAZY = {
     "Run": "fedward.run",
     "read_image": "fedward.images",
+    "read_volume": "fedward.images",
     "register_model": "fedward_core.models.factories",
     "simulate": "fedward.simulation",
 }

@@ -1,4 +1,4 @@
-"""Seeing an image as a study does."""
+"""Seeing an image or a volume as a study does."""
 
 from os import PathLike
 from pathlib import Path
@@ -6,18 +6,32 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fedward_core.data import images
-from fedward_core.decoding import Rules
+from fedward_core.data.images import NEWEST
 from fedward_core.errors import DataError
+from fedward_core.inputs import SingleImage, Volume
 from fedward_core.settings import ModelSettings
 
+Window = tuple[float, float]
 
-def read_image(
-    path: str | PathLike[str], size: int, *, window: tuple[float, float] | None = None
-) -> NDArray[np.uint8]:
+
+def read_image(path: str | PathLike[str], size: int, *, window: Window | None = None) -> NDArray[np.uint8]:
     """The uint8 array, size x size x 3, that a new study with this `model.window` would see."""
-    if not isinstance(size, int | np.integer) or not 1 <= size <= 8192:
-        raise DataError(f"size is {size!r}. Give a whole number of pixels from 1 to 8192.")
-    model = ModelSettings.parse({"decoding": images.NEWEST.version, "window": window}, source="read_image")
-    rules = Rules(model.decoding, model.window)
-    return images.read_image(str(Path(path).expanduser()), int(size), rules).copy()
+    return SingleImage(_settings(size, window, most=8192)).pixels(str(Path(path).expanduser())).copy()
+
+
+def read_volume(path: str | PathLike[str], size: int, *, window: Window | None = None) -> NDArray[np.uint8]:
+    """The uint8 cube, at most `size` a side, that a study makes of a file or of the folder of a series.
+
+    Its axes run from head to foot, front to back, and the patient's right to left.
+    """
+    place = Path(path).expanduser()
+    return Volume(_settings(size, window, most=1024)).cube(f"{place}/" if place.is_dir() else str(place))
+
+
+def _settings(size: int, window: Window | None, *, most: int) -> ModelSettings:
+    if not isinstance(size, int | np.integer) or not 1 <= size <= most:
+        raise DataError(f"size is {size!r}. Give a whole number of pixels from 1 to {most}.")
+    model = ModelSettings.parse({"decoding": NEWEST.version, "window": window}, source="The arguments")
+    return model.model_copy(
+        update={"image_size": int(size)}
+    )  # Any size can be looked at, not just a model's.

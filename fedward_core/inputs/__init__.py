@@ -6,7 +6,7 @@ from fedward_core.inputs.several import SeveralImages
 from fedward_core.inputs.volume import Volume
 from fedward_core.settings import ModelSettings
 
-__all__ = ["INPUTS", "Input", "Inspection", "input_for"]
+__all__ = ["INPUTS", "Input", "Inspection", "SingleImage", "Volume", "input_for"]
 
 INPUTS: dict[str, type[Input]] = {
     "volume": Volume,

@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 
+import fedward
 from fedward_core.decoding import Rules, views
 from fedward_core.decoding.volumes import read_volume, volume_from_array
 from tests.support.image_files import dicom, item, nifti, series
@@ -27,6 +28,7 @@ def test_a_series_is_ordered_by_position_whatever_its_files_are_called(tmp_path)
     files = series(tmp_path, AXIAL)
     for order in (files, files[::-1], sorted(files)):
         assert np.array_equal(read(order), CUBE)
+    assert np.array_equal(fedward.read_volume(tmp_path, 64), CUBE)
 
 
 def test_a_series_in_any_plane_and_direction_is_turned_upright(tmp_path):
