@@ -14,6 +14,7 @@ from clients.global_model import Blueprint, encoding_for
 from clients.site import Site
 from fedward import measurement
 from fedward.measurement import Bench, Cipher
+from fedward.noise_warning import noise_warning
 from fedward_core.aggregation import aggregation_of
 from fedward_core.cores import usable_cores
 from fedward_core.dp.accounting import epsilon_of
@@ -57,11 +58,13 @@ class Estimate:
     """On this machine when it is otherwise idle, by kind of work."""
     traffic: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     disk: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    warnings: list[str] = field(default_factory=list)
 
 
 def print_estimate(settings: SimulationSettings) -> None:
     found = estimate(settings)
     guarantee = Guarantee.of(found.plan, epsilon=found.epsilon)
+    warnings = filter(None, [guarantee.warning, *found.warnings])
     rows = [("Study", f"{settings.name}: {len(found.plan.members)} sites, {settings.rounds} rounds")]
     for title, parts, show in (
         ("Time", found.seconds, duration),
@@ -70,7 +73,7 @@ def print_estimate(settings: SimulationSettings) -> None:
     ):
         rows.append((title, f"about {show(sum(parts.values()))}"))
         rows += [(f"  {name}", f"  {show(value)}") for name, value in parts.items() if len(parts) > 1]
-    print_table(["", ""], [*rows, ("Privacy", guarantee.short())])
+    print_table(["", ""], [*rows, ("Privacy", guarantee.short()), *(("Warning", text) for text in warnings)])
     print(
         "This was a dry run: nothing was kept, and no privacy was spent. Times are for this machine, when idle."
     )
@@ -94,6 +97,12 @@ def estimate(settings: SimulationSettings) -> Estimate:
             groups = [group for group in plan.groups if Blueprint.of(plan, group) == blueprint]
             model = blueprint.build(sites[0].home.weights)
             _Workload(found, model, groups, sites, Path(scratch, "cache")).add()
+            for group in groups:
+                trainers = [site for site in sites if site.member in plan.trainers_of(group)]
+                if group in plan.training_groups and (
+                    warning := noise_warning(trainers, model.parameter_count)
+                ):
+                    found.warnings.append(warning if len(plan.groups) == 1 else f"{group}: {warning}")
     return found
 
 
@@ -136,7 +145,9 @@ class _Workload:
         mechanism = kind.mechanism(self.owners[0].member, settings.rounds)
         loading, prediction = self.bench.loading(), self.bench.prediction()
         step = self.bench.step(kind, mechanism)
-        trains_alone = settings.report.baseline and self.model.backbone is None
+        # A joint study's sites train the network twice more, alone and to adapt it.
+        own_models = 2 if settings.kind == "joint" else int(settings.ensemble.retrain_alone)
+        trains_alone = own_models and settings.report.baseline and self.model.backbone is None
         alone = self.bench.step(kind, None) if trains_alone and mechanism else step
         # Any of Ray's workers may serve any site, so each comes to load every site's images.
         copies = sites_at_once(len(self.sites)) if self.found.engine == "flower" else 1
@@ -162,7 +173,7 @@ class _Workload:
             scored = points * len(site.catalogue.split("val")) + len(site.catalogue.split("test"))
             self._spend("scoring and baselines", prediction.of(points + 1, scored))
             if trains_alone:
-                self._spend("scoring and baselines", alone.of(steps, images))
+                self._spend("scoring and baselines", own_models * alone.of(steps, images))
 
     def _add_updates(self) -> None:
         settings, model, found = self.settings, self.model, self.found

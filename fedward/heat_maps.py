@@ -65,5 +65,7 @@ def _picture(pixels: np.ndarray, heat: np.ndarray) -> bytes:
     stops = np.linspace(0, 1, len(_COLD_TO_HOT))
     colours = np.stack([np.interp(level, stops, channel) for channel in _COLD_TO_HOT.T], axis=-1)
     overlay = Image.blend(shown.convert("L").convert("RGB"), Image.fromarray(colours.astype(np.uint8)), 0.6)
-    Image.fromarray(np.hstack([shown, overlay])).save(content := io.BytesIO(), "PNG", compress_level=1)
+    Image.fromarray(np.hstack([np.asarray(shown), np.asarray(overlay)])).save(
+        content := io.BytesIO(), "PNG", compress_level=1
+    )
     return content.getvalue()

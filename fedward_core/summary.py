@@ -49,6 +49,7 @@ class Figures(Schema):
     intervals: dict[str, Interval] = Field(default_factory=dict)
     """The 95% interval of each figure above, by its key."""
     recall_intervals: dict[str, Interval] = Field(default_factory=dict)
+    class_auc_intervals: dict[str, Interval] = Field(default_factory=dict)
     left_out: tuple[str, ...] = ()
     """The classes that `balanced_accuracy` and `auc` do not rest on: absent, or lost in the noise."""
 
@@ -73,6 +74,11 @@ class Figures(Schema):
                 },
                 "intervals": {key: found.interval for key, found in figures.items() if found},
                 "recall_intervals": {name: found.interval for name, found in recall.items() if found},
+                "class_auc_intervals": {
+                    name: each.auc.interval
+                    for name, each in zip(classes, scores.classes, strict=True)
+                    if each.auc
+                },
                 "left_out": [classes[index] for index in scores.left_out],
             }
         )

@@ -4,8 +4,9 @@ import pytest
 
 from fedward import Run, cli
 from fedward.estimate import estimate
+from fedward.noise_warning import noise_warning
 from fl_app.config import settings_from
-from tests.support.studies import ENSEMBLE, HEAD, JOINT, SMALL, run_study
+from tests.support.studies import ENSEMBLE, HEAD, JOINT, SMALL, create, run_study, site_of
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,7 @@ def test_a_dry_run_of_an_ensemble_counts_encrypted_inference_and_leaves_nothing(
     printed = capsys.readouterr().out
     assert printed.count("encrypted inference") == 2
     assert "δ = 1e-05" in printed
+    assert "hospital-1: The data is too small" in printed
     assert not [path for path in tmp_path.iterdir() if not path.name.startswith("torchinductor")]
 
 
@@ -59,3 +61,12 @@ def test_a_dry_run_refuses_what_the_study_would(tmp_path, capsys):
     complaints = capsys.readouterr().err
     assert "never overwritten" in complaints
     assert "Did you mean" in complaints
+
+
+@pytest.mark.parametrize(
+    ("privacy", "warns"), [("epsilon=1", True), ("epsilon=100", False), ("enabled=false", False)]
+)
+def test_data_that_is_too_small_for_its_epsilon_is_warned_of(tmp_path, privacy, warns):
+    run = create(tmp_path, *HEAD, "data.generated=200", f"privacy.{privacy}")
+    warning = noise_warning([site_of(run, index) for index in range(3)], parameters=4 * 1536)
+    assert ("too small for ε = 1" in warning) if warns else warning is None

@@ -1,8 +1,9 @@
 """The shared and adapted models beside training alone, with 95% intervals. All decide by the usual rule."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -112,7 +113,9 @@ def compare_exact(task: Task, scored: Scored, *, wobble: float | None = None) ->
         )
 
     scores = {name: model.scores for name, model in models.items()}
-    return Comparison(True, patients, len(scored.labels), *map(measure, METRICS), scores)
+    return Comparison(
+        exact=True, patients=patients, images=len(scored.labels), scores=scores, **_each(measure)
+    )
 
 
 def with_majority(task: Task, scored: Scored) -> Scored:
@@ -141,7 +144,11 @@ def compare_noised(scores: dict[str, Scores]) -> Comparison:
         gap = shared.value - alone.value
         return Measure(shared, alone=alone, gain=Estimate(gap, (gap, gap)).widened(deviation))
 
-    return Comparison(False, scores[FEDERATED].cases, None, *map(measure, METRICS), scores)
+    return Comparison(exact=False, patients=scores[FEDERATED].cases, scores=scores, **_each(measure))
+
+
+def _each(measure: Callable[[Metric], Measure]) -> dict[str, Any]:
+    return {metric: measure(metric) for metric in METRICS}
 
 
 def _deviation(redrawn: list[Answered], metric: Metric) -> float | None:

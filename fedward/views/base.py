@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from clients.home import Home
 from clients.results import CurvePoint, load_curve
@@ -40,7 +40,8 @@ class Ending:
 class StudyView(ABC):
     """One study, seen from one folder."""
 
-    owner: ClassVar[Literal["coordinator", "simulation", "site"]]
+    owner: ClassVar[str]
+    """Whose folder it is, for the report's wording."""
     has_ledger: ClassVar[bool]
     """Whether the folder holds the ledger's records and the summary. Without them it cannot be audited."""
 

@@ -19,7 +19,7 @@ def reweighted(probabilities: np.ndarray, indicators: np.ndarray, start: np.ndar
     target = answers @ indicators[known] + _PULL * start
     # Only changes that keep the sum matter, and along those the loss bends far less.
     level = np.eye(len(start)) - 1 / len(start)
-    step = 1 / max(np.linalg.norm(level @ hessian @ level, 2), _PULL)
+    step = 1 / max(float(np.linalg.norm(level @ hessian @ level, 2)), _PULL)
     weights = start
     for _ in range(500):
         weights = nearest_counts((weights - step * level @ (hessian @ weights - target))[None])[0]

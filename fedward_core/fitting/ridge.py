@@ -14,8 +14,11 @@ import torch
 from fedward_core.fitting.lbfgs import minimise
 from fedward_core.tasks import Task
 
-KEPT_OF_SHARED = 0.8
-"""An adapted layer starts from this share of the shared model's logits, which clipping makes too confident."""
+KEPT_OF_SHARED = 0.6
+"""An adapted layer starts from this share of the shared model's logits.
+
+Less suits the site's own patients a little better, and more suits other patients and rare classes.
+"""
 _PENALTIES = (30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 _ENOUGH_TO_VALIDATE = 80
 """With fewer validation cases than this, folds of the training cases help to choose the penalty."""
@@ -71,7 +74,7 @@ class Refitter:
     def adapted(self, shared: Layer) -> Layer:
         """`shared` plus a correction. The fewer the cases, the less the penalty lets it move."""
         start = Layer(KEPT_OF_SHARED * shared.weight, KEPT_OF_SHARED * shared.bias)
-        layer, loss = self._search(start, _PENALTIES, bias_penalty=3.0, untuned=30.0, margin=1.0)
+        layer, loss = self._search(start, _PENALTIES, bias_penalty=3.0, untuned=30.0, margin=0.5)
         alone, loss_alone = self._alone()
         return alone if loss_alone < _CLEARLY_BETTER * loss and self._judged.sum() >= 20 else layer
 

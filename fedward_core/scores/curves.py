@@ -29,7 +29,8 @@ def counts_by_score(answered: Answered, index: int) -> tuple[Floats, Floats]:
     positive, negative = answered.positive[index], answered.negative[index]
     known = positive | negative
     levels = np.unique(answered.probabilities[known, index], return_inverse=True)[1]
-    return np.bincount(levels, positive[known]), np.bincount(levels, negative[known])
+    own, others = (np.bincount(levels, side[known]).astype(np.float64) for side in (positive, negative))
+    return own, others
 
 
 def roc(positives: Floats, negatives: Floats) -> Points:

@@ -62,7 +62,7 @@ def share(values: Floats | Flags, among: Flags, patients: Numbers) -> Rate | Non
         return None
     mean = float(values[among].mean())
     moves = np.where(among, values - mean, 0) / count
-    return Rate(mean, np.bincount(patients, moves), _effective_patients(among, patients))
+    return Rate(mean, _by_patient(moves, patients), _effective_patients(among, patients))
 
 
 def auc(scores: Floats, positive: Flags, negative: Flags, patients: Numbers) -> Rate | None:
@@ -76,7 +76,7 @@ def auc(scores: Floats, positive: Flags, negative: Flags, patients: Numbers) -> 
     moves[negative] = (losses - value) / len(losses)
     fewer = min(_effective_patients(positive, patients), _effective_patients(negative, patients))
     # A case that ranks wrongly against every other is rarer than a wrong answer, so fewer are imagined.
-    return Rate(value, np.bincount(patients, moves), fewer, imagined=0.5)
+    return Rate(value, _by_patient(moves, patients), fewer, imagined=0.5)
 
 
 def average_precision(scores: Floats, positive: Flags, negative: Flags, patients: Numbers) -> Rate | None:
@@ -94,7 +94,7 @@ def average_precision(scores: Floats, positive: Flags, negative: Flags, patients
     on_others = truth * (own / flagged).cumsum()[levels] - (own * precision / flagged).cumsum()[levels]
     moves = np.zeros(len(scores))
     moves[known] = (truth * (precision[levels] - value) + on_others) / own.sum()
-    return Rate(value, np.bincount(patients, moves), _effective_patients(positive, patients))
+    return Rate(value, _by_patient(moves, patients), _effective_patients(positive, patients))
 
 
 def mean_of(rates: Sequence[Rate | None]) -> Estimate | None:
@@ -140,6 +140,10 @@ def around(value: float, middle: float, deviation: float, *, lowest: float = 0.0
     below, above = sorted([middle, (middle + value) / 2])
     low, high = below - DEVIATIONS * deviation, above + DEVIATIONS * deviation
     return Estimate(value, (max(min(low, value), lowest), min(max(high, value), 1.0)))
+
+
+def _by_patient(moves: Floats, patients: Numbers) -> Floats:
+    return np.asarray(np.bincount(patients, moves), np.float64)
 
 
 def _effective_patients(among: Flags, patients: Numbers) -> float:

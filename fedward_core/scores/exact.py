@@ -75,7 +75,7 @@ class Answered:
         if metric == "auc":
             return self._aucs
         sides = {"sensitivity": self._sensitivities, "specificity": self._specificities}
-        shown = self.positive.any(axis=1)
+        shown = [row.any() for row in self.positive]
         return [
             rate
             for side in self.task.balanced_sides

@@ -158,7 +158,7 @@ def _agreement(task: Task, tally: Tally, probes: list[Tally]) -> dict[str, Estim
     counts = nearest_counts(tally.confusion)
 
     def variance_along(slopes: Floats) -> float:
-        noise = np.mean([np.sum(slopes * probe.confusion) ** 2 for probe in probes])
+        noise = np.mean([np.vdot(slopes, p.confusion) ** 2 for p in probes if p.confusion is not None])
         return float(noise + (counts * slopes**2).sum())
 
     return agreement_of(task.agreement, counts, variance_along)

@@ -9,9 +9,11 @@ from PIL import Image
 from clients import model_choice, prediction, serving
 from clients.results import Outcome, Scored
 from fedward import cli
+from fedward.answering import ModelInUse
+from fedward.heat_maps import HeatMapper
 from fedward.run import Run
 from fedward_core.data.images import read_images
-from fedward_core.errors import BudgetError, PolicyError, UnreachableError
+from fedward_core.errors import BudgetError, PolicyError, StudyError, UnreachableError
 from fedward_core.mpc.session import Request
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
@@ -153,3 +155,27 @@ def test_hospital_brings_a_model_from_its_own_federation_and_all_hospitals_hold_
     )
     assert {version.group for version in Run(run).versions()} == {"hospital-2", "hospital-3"}
     assert Run(run).audit().ok
+
+
+def test_an_adapted_ensemble_asks_nobody_new_and_only_a_sites_own_model_can_be_exported(run, tmp_path):
+    def queries():
+        lines = [
+            json.loads(line)
+            for n in range(3)
+            for line in (site_of(run, n).home.folder / "log.jsonl").read_text().splitlines()
+        ]
+        return sorted(line["images"] for line in lines if line["event"] == "answered")
+
+    study, test = Run(run), site_of(run).catalogue.split("test")
+    kept, before = Scored.load(site_of(run).folder), queries()
+    adapted = model_choice.probabilities_of(site_of(run), "adapted", test.images, members=kept.members)
+    assert queries() == before
+    assert adapted.sum(axis=1) == pytest.approx(1, abs=1e-4)
+    assert (
+        np.mean(adapted.argmax(1) == test.labels)
+        >= np.mean(kept.probabilities["federated"].argmax(1) == test.labels) - 0.05
+    )
+    with pytest.raises(StudyError, match="export --model alone"):
+        study.export(tmp_path / "model", model="adapted")
+    with pytest.raises(StudyError, match="Add --model alone"):
+        HeatMapper(ModelInUse(site_of(run), "shared", None), tmp_path / "maps")
