@@ -87,6 +87,7 @@ class Home:
         return home
 
     def save_settings(self, settings: SiteSettings) -> None:
+        """Write `site.yaml` anew, with every key spelled out."""
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         write_atomically(self.folder / "site.yaml", text)
 
@@ -124,6 +125,7 @@ class Home:
 
     @property
     def identity(self) -> Identity:
+        """The site's secret keys."""
         return Identity.load(self.folder / "identity.json")
 
     @property
@@ -184,6 +186,7 @@ class Home:
 
     @property
     def services(self) -> Services:
+        """Where the running site reaches the chain and the dealer."""
         path = self.folder / "services.json"
         services = Services.model_validate_json(path.read_bytes()) if path.exists() else None
         # A site that was killed leaves the file, and another user may then listen on its ports.
@@ -192,9 +195,11 @@ class Home:
         return services
 
     def announce(self, services: Services) -> None:
+        """Tell this site's other processes where the services are."""
         write_atomically(self.folder / "services.json", services.model_dump_json())
 
     def study_folder(self, study: str) -> Path:
+        """Where the site keeps one study. `study` must be hex, so it cannot name another path."""
         return self.folder / "studies" / bytes.fromhex(study).hex()
 
     def files_of(self, study: str) -> StudyFolder:
@@ -203,8 +208,10 @@ class Home:
 
     def studies(self) -> list[str]:
         """The approved studies' ids, oldest approval first."""
-        plans = sorted(self.folder.glob("studies/*/plan.json"), key=lambda path: path.stat().st_mtime)
-        return [path.parent.name for path in plans]
+        approved = filter(StudyFolder.exists, map(StudyFolder, self.folder.glob("studies/*")))
+        return [
+            files.path.name for files in sorted(approved, key=lambda files: files.plan_file.stat().st_mtime)
+        ]
 
     def approved_plan(self, study: str) -> Plan:
         """The plan, or its latest amendment, that the site approved for this study."""

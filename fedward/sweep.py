@@ -30,7 +30,9 @@ def print_sweep(sweep: Sequence[SimulationSettings], runs: Sequence[Run]) -> Non
 
     def row(values: dict[str, str], run: Run) -> list[str]:
         answered, epsilon = validation_of(run), run.summary.privacy.epsilon
-        scores = [wording.figure(answered and answered.estimate(metric), metric) for metric in METRICS]
+        scores = [
+            wording.figure(answered.estimate(metric) if answered else None, metric) for metric in METRICS
+        ]
         spent = "off" if epsilon is None else f"{epsilon:.3g}"
         return [run.folder.name, *(values.get(key, "") for key in keys), spent, *scores]
 

@@ -237,7 +237,7 @@ class Wording:
         ]
         if member.trains and plan.group_of(member) in plan.training_groups:
             holders = "The member sites" if settings.kind == "joint" else f"The sites of {member.hospital}"
-            if plan.hides_updates:
+            if plan.hides_updates and not lacking_confirmations(self._home, plan, member):
                 readers = (
                     f"{holders}, as a sum over at least {plan.min_hospitals} hospitals. The coordinator adds them up "
                     "and holds no key. Masks hide this site's own part even if the coordinator colludes with "

@@ -15,16 +15,16 @@ from fedward_core.plan import Plan
 @contextmanager
 def ledger_of(home: Home, plan: Plan) -> Iterator[Ledger]:
     """The contracts that the site joined, on the chain that it last saw."""
-    folder = home.study_folder(plan.study_id)
-    if not (folder / "ledger.json").exists():
+    files = home.files_of(plan.study_id)
+    if not files.ledger_file.exists():
         raise LedgerError(f'"{plan.settings.name}" has not begun at this site, so it has no ledger here yet.')
-    deployment = Deployment.model_validate_json((folder / "ledger.json").read_bytes())
+    deployment = Deployment.model_validate_json(files.ledger_file.read_bytes())
     with uplink(home) as link:
         if plan.settings.ledger.rpc is None:
             if link.consortium.party != plan.coordinator:
                 raise PolicyError("The study is another consortium's. First use `fedward site join`.")
             link.greet(Greeting())  # It fails at once, and says why.
         ledger = Ledger(plan, deployment, plan.settings.ledger.rpc or link.services().rpc, home.identity)
-        if anchor := anchor_in(folder):
+        if anchor := anchor_in(files.path):
             ledger.require(anchor)
         yield ledger

@@ -79,7 +79,7 @@ def read_plan(home: Home, path: Path) -> Plan:
 def catalogue_for(home: Home, plan: Plan) -> Catalogue:
     """The images that the study uses here. A rehearsal never reads `data` in site.yaml."""
     member, classes = plan.member(home.settings.name), plan.settings.classes
-    if (frozen := home.study_folder(plan.study_id) / "catalogue.json").exists():
+    if (frozen := home.files_of(plan.study_id).catalogue_file).exists():
         return Catalogue.load(frozen)
     if plan.rehearsal:
         data = DataSettings.parse({"generated": member.size}, source="The rehearsal")

@@ -1,5 +1,6 @@
 """What a site refuses to approve."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -103,13 +104,15 @@ def test_key_is_confirmed_for_one_hospital_and_each_site_needs_its_own(tmp_path)
 def test_unconfirmed_hospitals_count_as_colluders(tmp_path):
     desk = Desk(tmp_path, confirmed=False)
     desk.home.confirm(desk.others[0])
-    with pytest.raises(PolicyError, match=r"keys of 3 hospitals, and this site has 2.*east, west"):
-        desk.approve(*SHARED)
-    assert not desk.home.budget.accounts()
+    usual, stricter = desk.plan(*SHARED), desk.plan(*SHARED, "privacy.colluders=2")
+
+    def caution(plan):
+        return approval.lacking_confirmations(desk.home, plan, plan.members[0])
+
+    assert re.search(r"among 3 hospitals.*it has 2.*east, west", caution(usual))
     desk.home.confirm(desk.others[1])
-    desk.approve(*SHARED)
-    with pytest.raises(PolicyError, match="keys of 4 hospitals"):
-        desk.approve(*SHARED, "privacy.colluders=2")
+    assert caution(usual) is None
+    assert "among 4 hospitals" in caution(stricter)
 
 
 def test_policy_can_demand_more_colluders(desk):

@@ -62,6 +62,7 @@ def test_page_states_the_plans_terms_the_true_unit_and_the_members_as_text(desk)
     assert "per patient" not in html
     assert len(page.cautions) == 3
     assert "site confirm" in page.cautions[2]
+    assert "Masks hide this site&#39;s own part" not in html
     assert "several lesions is protected less" in page.cautions[0]
     assert "keys of east, west," in page.cautions[1]
     assert not desk.home.budget.accounts()
@@ -88,6 +89,7 @@ def test_page_says_what_holds_if_all_others_collude_and_what_the_plan_leaves_out
     )
     assert list(map(float, stated.groups())) == pytest.approx([left, left], abs=0.1)
     assert "with any one hospital" in shared
+    assert "Masks hide this site&#39;s own part" in shared
     page = page_of(desk, *GRADIENTS, "privacy.noise=coordinator")
     assert "No ε holds" in page.html()
     assert "does not state: purpose, responsible person" in page.cautions[-1]
