@@ -27,7 +27,7 @@ BYTES_PER_SECOND = 100e6 / 8
 
 
 @dataclass
-class Tally:
+class ProcessCounts:
     """Of one process."""
 
     cpu: float = 0
@@ -35,7 +35,7 @@ class Tally:
     dealt: int = 0
     rounds: int = 0
 
-    def now(self) -> "Tally":
+    def now(self) -> "ProcessCounts":
         return replace(self, cpu=time.process_time())
 
 
@@ -63,7 +63,7 @@ def measure(
         )
         pipes = [pipe, *(launch(partial(_serve, link, program))[0] for link in (owner, *holders))]
 
-        def tallies() -> list[Tally]:
+        def tallies() -> list[ProcessCounts]:
             for pipe in pipes:
                 pipe.send(None)
             return [*map(reply, pipes), tally.now()]
@@ -83,7 +83,7 @@ def measure(
     return costs[0], sorted(costs[1:], key=lambda cost: cost.cpu)[repeats // 2], logits
 
 
-def _difference(wall: float, before: list[Tally], after: list[Tally]) -> Cost:
+def _difference(wall: float, before: list[ProcessCounts], after: list[ProcessCounts]) -> Cost:
     """The dealer is first and the asker last."""
     pairs = list(zip(before, after, strict=True))
     return Cost(
@@ -96,8 +96,8 @@ def _difference(wall: float, before: list[Tally], after: list[Tally]) -> Cost:
 
 
 @contextmanager
-def _counting() -> Iterator[Tally]:
-    tally = Tally()
+def _counting() -> Iterator[ProcessCounts]:
+    tally = ProcessCounts()
     send = Wire.send
 
     def counted_send(wire: Wire, route: Route, frame: bytes) -> None:
@@ -124,7 +124,7 @@ def _serve(link: Link, program: Program) -> None:
     threading.Thread(target=serving, daemon=True).start()
 
 
-def _start_and_report(start: Callable[[], int | None], tally: Tally, pipe: Connection) -> None:
+def _start_and_report(start: Callable[[], int | None], tally: ProcessCounts, pipe: Connection) -> None:
     pipe.send(start())
     while True:
         reply(pipe)

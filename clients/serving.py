@@ -10,7 +10,7 @@ from clients.standing import require_in_force
 from fedward_core.errors import FedwardError, PolicyError, UnreachableError
 from fedward_core.mpc.classifiers import program_of
 from fedward_core.mpc.program import Program
-from fedward_core.mpc.session import Link, Request, serve
+from fedward_core.mpc.session import Link, QueryRequest, serve
 
 
 def link_of(site: Site) -> Link:
@@ -38,7 +38,7 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
     def calibrated(model_id: str) -> Program:
         return program_of(own_model(site, model_id).classifier(site.home.weights))
 
-    def answer(request: Request) -> Program:
+    def answer(request: QueryRequest) -> Program:
         try:
             admit(site, request)
             return calibrated(request.model_id)
@@ -69,7 +69,7 @@ def own_model(site: Site, model_id: str) -> FinishedModel:
     return model
 
 
-def admit(site: Site, request: Request) -> None:
+def admit(site: Site, request: QueryRequest) -> None:
     """Answer only a registered member, only for this study's final model, and only within the query budget."""
     plan, ledger = site.plan, site.ledger
     require_in_force(site.home, plan, site.member)

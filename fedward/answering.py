@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from clients import calibration, model_choice
+from clients.prediction import uniform_answer
 from clients.site import Site
 from fedward.views.base import StudyView
 from fedward_core.errors import StudyError
@@ -24,15 +25,28 @@ class ModelInUse:
     name: ModelName
     calibration: Calibration | None
 
-    def answer(self, cases: Sequence[str], *, balanced: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities, and the answers in the form of labels."""
-        task, classes = self.site.plan.task, self.site.plan.settings.classes
+    def answer(
+        self, cases: Sequence[str], *, balanced: bool = False, mark_flagged: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities, and the answers in the form of labels.
+
+        With `mark_flagged`, a case that encrypted inference flagged has NaN probabilities, and its answer is void.
+        """
         if balanced and self.calibration:
             raise StudyError(
                 f"The site has calibrated its {self.name} model, and --balanced is another decision rule. "
                 "Leave it out, or add --uncalibrated."
             )
-        probabilities = model_choice.probabilities_of(self.site, self.name, cases)
+        probabilities = model_choice.probabilities_of(self.site, self.name, cases, mark_flagged=mark_flagged)
+        flagged = np.isnan(probabilities).all(axis=1, keepdims=True)
+        probabilities, answers = self._decide(
+            np.where(flagged, uniform_answer(self.site), probabilities), balanced
+        )
+        return np.where(flagged, np.nan, probabilities), answers
+
+    def _decide(self, probabilities: np.ndarray, balanced: bool) -> tuple[np.ndarray, np.ndarray]:
+        task = self.site.plan.task
+        classes = self.site.plan.settings.classes
         if self.calibration:
             probabilities = self.calibration.probabilities(task, probabilities)
             return probabilities, self.calibration.answers(task, classes, probabilities)

@@ -28,6 +28,8 @@ from fedward_core.fitting.decision import Calibration
 from fedward_core.inputs import Input, input_for
 from fedward_core.text import as_cell
 
+NO_ANSWER = "(no answer)"
+"""The label of an image that drove a model beyond the range of encrypted inference."""
 _DRIVEN_BY = "driven_by"
 
 
@@ -39,13 +41,18 @@ class Predictions:
     """Each case's file, or the folder of its files. Cases given as pixels are numbered from 0."""
     classes: tuple[str, ...]
     probabilities: np.ndarray
-    """Images x classes."""
+    """Images x classes. Those of a flagged image are NaN."""
     labels: list[str]
     """Each image's answer. Several findings are joined by `|`, and none is the empty text."""
     calibration: Calibration | None = None
     """The site's recalibration and threshold, if they were applied."""
     driven_by: tuple[str, ...] = ()
     """For cases of several images: the image that by itself gives each answer the highest probability."""
+
+    @property
+    def flagged(self) -> list[Path]:
+        """The images that got no answer, because they drove a model beyond the range of encrypted inference."""
+        return list(compress(self.images, np.isnan(self.probabilities).all(axis=1)))
 
     def save(self, path: Path | str) -> None:
         """As CSV: the image's path, its label, then one probability per class."""
@@ -56,7 +63,7 @@ class Predictions:
             cells = [
                 as_cell(str(image)),
                 as_cell(label),
-                *(f"{value:.7f}" for value in self.probabilities[case]),
+                *("" if np.isnan(value) else f"{value:.7f}" for value in self.probabilities[case]),
             ]
             writer.writerow([*cells, *map(as_cell, self.driven_by[case : case + 1])])
         write_atomically(Path(path), text.getvalue().encode(errors="surrogateescape"))
@@ -76,13 +83,16 @@ def predict(
     reading = input_for(view.plan.settings.model)
     with _cases(paths, reading) as (references, images), in_use(view, model, calibrated=calibrated) as used:
         mapper = HeatMapper(used, heat_maps) if heat_maps else None
-        probabilities, answers = used.answer(references, balanced=balanced)
+        probabilities, answers = used.answer(references, balanced=balanced, mark_flagged=True)
         named = view.plan.task.indicators(answers) == 1
         chosen = (probabilities + named).argmax(axis=1)
         if mapper:
             mapper.draw(references, chosen)
         driven_by = _drivers(used, reading, references, chosen)
-    labels = ["|".join(compress(classes, row)) for row in named]
+    labels = [
+        NO_ANSWER if np.isnan(row).all() else "|".join(compress(classes, own))
+        for row, own in zip(probabilities, named, strict=True)
+    ]
     return Predictions(tuple(images), classes, probabilities, labels, used.calibration, driven_by)
 
 

@@ -90,9 +90,13 @@ def predict(arguments: Namespace) -> None:
     if predictions.calibration:
         print(printable(predictions.calibration.describe()))
     noun = input_for(run.plan.settings.model).noun
-    print(
-        f"Classified {len(predictions.images):,} {noun}s with the {arguments.model} model into {arguments.out}"
-    )
+    for image in predictions.flagged:
+        print(
+            f"No answer for {printable(str(image))}: it drives another hospital's model beyond the range of "
+            "encrypted inference. Check what it shows."
+        )
+    answered = len(predictions.images) - len(predictions.flagged)
+    print(f"Classified {answered:,} {noun}s with the {arguments.model} model into {arguments.out}")
 
 
 def evaluate(arguments: Namespace) -> None:

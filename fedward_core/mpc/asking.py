@@ -20,7 +20,7 @@ from fedward_core.mpc.messages import (
     Seat,
     Seating,
     Verdict,
-    Wanted,
+    WantedHospital,
 )
 from fedward_core.mpc.party import Shareholder
 from fedward_core.mpc.program import check_inputs, decode_logits, encode_inputs
@@ -53,7 +53,7 @@ def infer(
     if owner in others or len(others) + 2 > MAX_PARTIES:
         raise PlanError(f"Encrypted inference takes up to {MAX_PARTIES} parties, the model's owner once.")
     hospitals = {owner: owner_sites, **others}
-    wants = tuple(Wanted(hospital=name, sites=tuple(sites)) for name, sites in hospitals.items())
+    wants = tuple(WantedHospital(hospital=name, sites=tuple(sites)) for name, sites in hospitals.items())
     with closing(_Asker(link, wants, model_id, deadline)) as asker:
         for batch in batches:
             check_inputs(batch)
@@ -63,7 +63,7 @@ def infer(
 class _Asker:
     """Keeps one session open, and starts another, with new masks, when that is lost."""
 
-    def __init__(self, link: Link, wants: tuple[Wanted, ...], model_id: str, deadline: float) -> None:
+    def __init__(self, link: Link, wants: tuple[WantedHospital, ...], model_id: str, deadline: float) -> None:
         self._link = link
         self._wants = wants
         self._model_id = model_id

@@ -15,7 +15,17 @@ from fedward_core.errors import FedwardError, UnreachableError
 from fedward_core.identity import Identity
 from fedward_core.mpc.arithmetic import Dealing
 from fedward_core.mpc.handshake import agree, turn_away
-from fedward_core.mpc.messages import ASKER, OWNER, Hello, Order, Purpose, Roster, Seat, Seating, Wanted
+from fedward_core.mpc.messages import (
+    ASKER,
+    OWNER,
+    Hello,
+    Order,
+    Purpose,
+    Roster,
+    Seat,
+    Seating,
+    WantedHospital,
+)
 from fedward_core.mpc.randomness import Supply
 from fedward_core.mpc.structure import Structure
 from fedward_core.mpc.wire import (
@@ -169,7 +179,7 @@ class Dealer:
         wants = asker.purpose.wants
         members = self._members()
 
-        def fits(guest: _Guest, wanted: Wanted) -> bool:
+        def fits(guest: _Guest, wanted: WantedHospital) -> bool:
             return (
                 (guest.hello.study_id, guest.purpose.serves) == (asker.hello.study_id, wanted.hospital)
                 and guest.hello.site in wanted.sites

@@ -24,7 +24,7 @@ Index = Annotated[int, Field(ge=0, le=MAX_VALUES)]
 Window = Annotated[tuple[Index, ...], Field(min_length=1)]
 
 
-class Layer(Schema):
+class CircuitLayer(Schema):
     """By default, a function of each value of one source."""
 
     arity: ClassVar[int | None] = 1
@@ -39,7 +39,7 @@ class Layer(Schema):
         return math.prod(self.output(*shapes))
 
 
-class Product(Layer):
+class Product(CircuitLayer):
     """A convolution by secret weights, plus a secret bias. A linear layer is one of 1 x 1."""
 
     kind: Literal["product"] = "product"
@@ -79,7 +79,7 @@ class Product(Layer):
         return groups, math.ceil(self.channels / groups / PANEL), taps, PANEL
 
 
-class Constant(Layer):
+class Constant(CircuitLayer):
     """Secret values that are the same for every image, such as a ViT's position embedding."""
 
     arity = 0
@@ -90,7 +90,7 @@ class Constant(Layer):
         return self.shape
 
 
-class Pool(Layer):
+class Pool(CircuitLayer):
     """Pooling along one axis. A layer that pools both is two of these."""
 
     axis: Literal[0, 1]
@@ -127,13 +127,13 @@ class Mean(Pool):
         return self
 
 
-class Relu(Layer):
+class Relu(CircuitLayer):
     """Negative values become zero."""
 
     kind: Literal["relu"] = "relu"
 
 
-class Clip(Layer):
+class Clip(CircuitLayer):
     """Values are kept between two bounds. ReLU6 is one."""
 
     kind: Literal["clip"] = "clip"
@@ -141,25 +141,25 @@ class Clip(Layer):
     high: Annotated[float, Field(ge=-4096, le=4096)]
 
 
-class SmoothRelu(Layer):
+class SmoothRelu(CircuitLayer):
     """GELU, its approximation by tanh, or SiLU."""
 
     kind: Literal["gelu", "gelu_tanh", "silu"]
 
 
-class Sigmoid(Layer):
+class Sigmoid(CircuitLayer):
     """The logistic function."""
 
     kind: Literal["sigmoid"] = "sigmoid"
 
 
-class HardSigmoid(Layer):
+class HardSigmoid(CircuitLayer):
     """x / 6 + 1 / 2, kept between 0 and 1."""
 
     kind: Literal["hard_sigmoid"] = "hard_sigmoid"
 
 
-class Softmax(Layer):
+class Softmax(CircuitLayer):
     """Softmax over each pixel's channels."""
 
     kind: Literal["softmax"] = "softmax"
@@ -172,7 +172,7 @@ class Softmax(Layer):
         return shapes[0]
 
 
-class UnitLength(Layer):
+class UnitLength(CircuitLayer):
     """Each pixel's channels divided by their length: the core of LayerNorm and GroupNorm.
 
     Its one secret weight is the small number that is added to the squared length.
@@ -190,7 +190,7 @@ class UnitLength(Layer):
         return shapes[0]
 
 
-class Add(Layer):
+class Add(CircuitLayer):
     """The sum of two values of one shape."""
 
     arity = 2
@@ -202,7 +202,7 @@ class Add(Layer):
         return shapes[0]
 
 
-class Multiply(Layer):
+class Multiply(CircuitLayer):
     """The product of two values, entry by entry. An axis of length 1 is repeated."""
 
     arity = 2
@@ -215,7 +215,7 @@ class Multiply(Layer):
         return height, width, channels
 
 
-class MatMul(Layer):
+class MatMul(CircuitLayer):
     """For each row of two maps, the dot product of every pixel of the first with every pixel of the second."""
 
     arity = 2
@@ -232,7 +232,7 @@ class MatMul(Layer):
         return first[0], first[1], second[1]
 
 
-class Concat(Layer):
+class Concat(CircuitLayer):
     """The channels of its sources, side by side."""
 
     arity = None
@@ -244,7 +244,7 @@ class Concat(Layer):
         return shapes[0][0], shapes[0][1], sum(shape[2] for shape in shapes)
 
 
-class Rearrange(Layer):
+class Rearrange(CircuitLayer):
     """Any chain of reshaping, transposing, slicing and repeating, as strides over the flattened source."""
 
     kind: Literal["rearrange"] = "rearrange"

@@ -24,7 +24,7 @@ class Hello(Schema):
     site: Name
 
 
-class Wanted(Schema):
+class WantedHospital(Schema):
     """A hospital that the asker needs, and the sites that may answer for it."""
 
     hospital: Name
@@ -35,7 +35,7 @@ class Purpose(Schema):
     """Site to dealer: the hospital that it answers for, or whom it needs, the model's owner first."""
 
     serves: Name | None = None
-    wants: Annotated[tuple[Wanted, ...], Field(max_length=MAX_PARTIES - 1)] = ()
+    wants: Annotated[tuple[WantedHospital, ...], Field(max_length=MAX_PARTIES - 1)] = ()
 
 
 class Roster(Schema):

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class QueryRequest:
     """A query, as the owner sees it before deciding whether to answer."""
 
     asker: str
@@ -35,7 +35,7 @@ class Request:
     images: int
 
 
-Admit = Callable[[Request], Program]
+Admit = Callable[[QueryRequest], Program]
 
 
 def serve(link: Link, *, serves: str, admit: Admit, stop: threading.Event) -> None:
@@ -104,7 +104,7 @@ def _answer(connection: Connection, party: Shareholder, asker: str, hospital: st
         if model_id not in (None, query.model_id):
             raise IntegrityError(f"{asker} asked for a second model in one session. Check its version.")
         try:
-            program = admit(Request(asker, hospital, query.model_id, query.images))
+            program = admit(QueryRequest(asker, hospital, query.model_id, query.images))
         except Exception as error:
             log.warning("Refused %s's query: %s", asker, error, exc_info=not isinstance(error, FedwardError))
             code = error.code if isinstance(error, FedwardError) else FedwardError.code

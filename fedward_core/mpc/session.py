@@ -2,6 +2,6 @@
 
 from fedward_core.mpc.asking import infer
 from fedward_core.mpc.link import Link
-from fedward_core.mpc.serving import Request, serve
+from fedward_core.mpc.serving import QueryRequest, serve
 
-__all__ = ["Link", "Request", "infer", "serve"]
+__all__ = ["Link", "QueryRequest", "infer", "serve"]

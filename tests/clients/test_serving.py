@@ -9,7 +9,7 @@ from clients.global_model import Blueprint, FinishedModel, Provenance, State
 from clients.site import Site
 from clients.standing import end_study
 from fedward_core.errors import PolicyError
-from fedward_core.mpc.session import Request
+from fedward_core.mpc.session import QueryRequest
 
 OWN, EARLIER = "a" * 64, "b" * 64
 
@@ -31,7 +31,7 @@ def site(desk, monkeypatch):
 
 
 def ask(site, model_id):
-    serving.admit(site, Request(asker="south", hospital="north", model_id=model_id, images=1))
+    serving.admit(site, QueryRequest(asker="south", hospital="north", model_id=model_id, images=1))
 
 
 def test_earlier_model_that_the_ledger_names_is_neither_served_nor_scored(site):

@@ -18,9 +18,9 @@ from fedward_core.identity import Identity
 from fedward_core.models.classifier import build
 from fedward_core.mpc import asking, dealer, structure
 from fedward_core.mpc.arithmetic import Shares
-from fedward_core.mpc.messages import ASKER, OWNER, Purpose, Wanted
+from fedward_core.mpc.messages import ASKER, OWNER, Purpose, WantedHospital
 from fedward_core.mpc.randomness import Stream
-from fedward_core.mpc.session import Request
+from fedward_core.mpc.session import QueryRequest
 from fedward_core.mpc.tracing import calibrate
 from fedward_core.mpc.wire import DEALER, Wire
 from fedward_core.settings import ModelSettings
@@ -67,7 +67,10 @@ def test_any_number_of_parties_gives_the_plain_logits(consortium, parties):
     first, second = consortium.ask([INPUTS, INPUTS[:1]], others=others)
     assert is_right(first)
     assert is_right(second, INPUTS[:1])
-    assert owner.requests == [Request("asker", "north", "model", 40), Request("asker", "north", "model", 1)]
+    assert owner.requests == [
+        QueryRequest("asker", "north", "model", 40),
+        QueryRequest("asker", "north", "model", 1),
+    ]
     assert not holders.requests
 
 
@@ -224,7 +227,10 @@ def test_the_dealer_cannot_stand_in_for_a_site(consortium):
 
 
 def test_the_dealer_cannot_choose_who_serves(consortium, monkeypatch):
-    host, any_site = dealer.Dealer._host, Purpose(wants=(Wanted(hospital="north", sites=("north-2",)),))
+    host, any_site = (
+        dealer.Dealer._host,
+        Purpose(wants=(WantedHospital(hospital="north", sites=("north-2",)),)),
+    )
     consortium.serve("north-2", owner := Owner())
     with pytest.raises(UnreachableError):
         list(consortium.ask([INPUTS], owner_sites=["north-1"], deadline=0))

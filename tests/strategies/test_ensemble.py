@@ -14,7 +14,7 @@ from fedward.heat_maps import HeatMapper
 from fedward.run import Run
 from fedward_core.data.images import read_images
 from fedward_core.errors import BudgetError, PolicyError, StudyError, UnreachableError
-from fedward_core.mpc.session import Request
+from fedward_core.mpc.session import QueryRequest
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
 from sim import services
@@ -93,7 +93,9 @@ def test_predict_asks_the_other_hospitals_and_writes_csv(run, tmp_path):
     assert out.read_text() == "image,label,patient\n"
 
 
-def test_a_flagged_image_gets_a_uniform_answer_in_a_study_and_none_from_predict(run, monkeypatch):
+def test_a_flagged_image_gets_a_uniform_answer_in_a_study_and_none_from_predict(
+    run, monkeypatch, tmp_path, capsys
+):
     def flag_the_first(*arguments):
         logits = np.ones((2, len(site.plan.settings.classes)))
         logits[0], logits[1, 0] = np.nan, 9
@@ -105,8 +107,17 @@ def test_a_flagged_image_gets_a_uniform_answer_in_a_study_and_none_from_predict(
     answers = prediction.ask_all(site, models, images)
     np.testing.assert_allclose(answers[:2, 0], 1 / answers.shape[2])
     assert (answers[:2, 1, 0] > 0.9).all()
-    marked = model_choice.probabilities_of(site, "shared", images, mark_flagged=True)
-    assert np.isnan(marked).all(axis=1).tolist() == [True, False]
+
+    for index, pixels in enumerate(read_images(images, 28)):
+        Image.fromarray(pixels).save(tmp_path / f"{index}.png")
+    out = tmp_path / "out.csv"
+    assert cli.run(["predict", str(run), str(tmp_path), "--site", "hospital-3", "--out", str(out)]) == 0
+    _, flagged, answered = csv.reader(out.read_text().splitlines())
+    assert flagged[1:] == ["(no answer)"] + [""] * answers.shape[2]
+    assert answered[1] == site.plan.settings.classes[0]
+    said = capsys.readouterr().out
+    assert f"No answer for {tmp_path / '0.png'}" in said
+    assert "Classified 1 " in said
 
 
 @pytest.fixture
@@ -119,7 +130,7 @@ def no_owners(run, monkeypatch):
 @pytest.mark.usefixtures("no_owners")
 def test_owner_answers_only_members_for_the_ledgers_model_within_the_budget(run):
     owner = site_of(run)
-    request = Request(
+    request = QueryRequest(
         asker="hospital-3", hospital="hospital-1", model_id=Run(run).summary.models["hospital-1"], images=1
     )
     serving.admit(owner, request)
