@@ -18,7 +18,7 @@ from clients.site import Site
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
 from fedward_core.fitting import network
-from fedward_core.fitting.ridge import Layer, Refitter
+from fedward_core.fitting.ridge import LinearLayer, Refitter
 from fedward_core.folders import StudyFolder
 from fedward_core.models.classifier import Classifier
 from fedward_core.summary import ADAPTED, ALONE
@@ -70,7 +70,7 @@ def _fit(site: Site) -> dict[str, FinishedModel]:
             layers[ADAPTED] = refitter.adapted(network.last_layer(model))
         return {name: _with_layer(site, shared, model, layer) for name, layer in layers.items()}
 
-    def alone(refitter: Refitter, _: Layer) -> Layer:
+    def alone(refitter: Refitter, _: LinearLayer) -> LinearLayer:
         return refitter.alone()
 
     if (
@@ -96,7 +96,7 @@ def _untrained(site: Site) -> FinishedModel:
 def _tuned(
     site: Site,
     start: FinishedModel,
-    fit: Callable[[Refitter, Layer], Layer],
+    fit: Callable[[Refitter, LinearLayer], LinearLayer],
     *,
     train: bool,
     unseen: bool = False,
@@ -129,7 +129,7 @@ def _refitter(site: Site, model: Classifier, *, unseen: bool) -> Refitter:
     return Refitter(model.task, train, network.last_features(model, examples_of(site, "val")), unseen=unseen)
 
 
-def _with_layer(site: Site, start: FinishedModel, model: Classifier, layer: Layer) -> FinishedModel:
+def _with_layer(site: Site, start: FinishedModel, model: Classifier, layer: LinearLayer) -> FinishedModel:
     network.set_last_layer(model, layer)
     return _finished(site, start.provenance.blueprint, replace(start.state, weights=model.vector()))
 

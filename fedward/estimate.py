@@ -50,7 +50,7 @@ _SAMPLED_IMAGES = 200
 
 
 @dataclass
-class Estimate:
+class Forecast:
     plan: Plan
     epsilon: float | None
     engine: Engine
@@ -79,14 +79,14 @@ def print_estimate(settings: SimulationSettings) -> None:
     )
 
 
-def estimate(settings: SimulationSettings) -> Estimate:
+def estimate(settings: SimulationSettings) -> Forecast:
     """Refuses whatever the study itself would be refused for before it starts."""
     world.claim_folder(settings)
     with tempfile.TemporaryDirectory(prefix="fedward-dry-run-") as scratch:
         started = time.process_time()
         run = world.create(settings.model_copy(update={"out": f"{scratch}/run"}))
         plan = RunFolder(run).plan()
-        found = Estimate(
+        found = Forecast(
             plan, _epsilon(plan), choose_engine(plan) if settings.engine == "auto" else settings.engine
         )
         found.seconds["starting"] = START_SECONDS[found.engine] + time.process_time() - started
@@ -110,7 +110,7 @@ class _Workload:
     """All the work that one architecture causes."""
 
     def __init__(
-        self, found: Estimate, model: Classifier, groups: list[str], sites: list[Site], cache: Path
+        self, found: Forecast, model: Classifier, groups: list[str], sites: list[Site], cache: Path
     ) -> None:
         self.found, self.model, self.groups, self.sites = found, model, groups, sites
         self.plan, self.settings = found.plan, found.plan.settings
@@ -230,7 +230,7 @@ class _Workload:
         self.found.seconds[work] += seconds / units * math.ceil(sites / at_once) * at_once / sites
 
 
-def _add_exchanges(found: Estimate) -> None:
+def _add_exchanges(found: Forecast) -> None:
     plan = found.plan
     exchanges = len(Schedule(plan).rounds) + (5 if plan.settings.kind == "ensemble" else 3)
     messages = exchanges * len(plan.members)

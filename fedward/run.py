@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from clients.site import Site
     from contracts.audit import Audit
     from contracts.history import Version
-    from fedward.evaluation.result import Evaluation
+    from fedward.evaluation.result import ModelEvaluation
     from fedward.predictions import Predictions
     from fedward.report.comparison import Comparison
     from fedward_core.fitting.decision import Calibration
@@ -108,7 +108,7 @@ class Run:
         by: str | Sequence[str] = (),
         split: str | None = None,
         calibrated: bool = True,
-    ) -> "Evaluation":
+    ) -> "ModelEvaluation":
         """Score a model on labelled data, overall and `by` the table's columns. It spends no ε."""
         from fedward.evaluation.scoring import evaluate
 

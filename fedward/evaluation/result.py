@@ -19,7 +19,7 @@ _CLASS_COLUMNS = ("sensitivity", "specificity", "ppv", "npv")
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ModelEvaluation:
     """Exact figures, so they are outside the privacy guarantee."""
 
     study: str

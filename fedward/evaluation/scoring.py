@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedward.answering import ModelInUse, in_use
-from fedward.evaluation.result import Evaluation
+from fedward.evaluation.result import ModelEvaluation
 from fedward.evaluation.subgroups import subgroups
 from fedward.views.base import StudyView
 from fedward_core.data.catalogue import SPLITS, Catalogue
@@ -19,7 +19,7 @@ from fedward_core.summary import ALONE, SHARED
 
 def evaluate(
     view: StudyView, data: DataSettings, *, model: str, by: Sequence[str], split: str | None, calibrated: bool
-) -> Evaluation:
+) -> ModelEvaluation:
     """Score every row of `data`, or those of one `split`. Subgroups follow the table's columns named in `by`."""
     plan, settings = view.plan, view.plan.settings
     catalogue = _read(view, data, split)
@@ -27,7 +27,7 @@ def evaluate(
     with in_use(view, model, calibrated=calibrated) as used:
         probabilities, answers = used.answer(catalogue.images)
     answered = Answered.of(plan.task, probabilities, catalogue.labels, catalogue.patients, answers=answers)
-    return Evaluation(
+    return ModelEvaluation(
         study=settings.name,
         site=used.site.member.name,
         model=used.name,

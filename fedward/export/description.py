@@ -11,7 +11,7 @@ from fedward.views import open_view
 from fedward.views.base import StudyView
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.fitting.decision import Calibration
-from fedward_core.folders import RunFolder
+from fedward_core.folders import StudyFolder
 from fedward_core.guarantee import Guarantee
 from fedward_core.models.bodies import Channels
 from fedward_core.models.classifier import Classifier
@@ -97,7 +97,7 @@ def describe(view: StudyView, chosen: ChosenModel, classifier: Classifier) -> De
         fitted_at=site.name if chosen.is_the_sites_own else None,
         calibration=chosen.calibration,
         part_of_ensemble=settings.kind == "ensemble" and chosen.name == SHARED,
-        generated_data=Catalogue.load(folder / "catalogue.json").generated,
+        generated_data=Catalogue.load(StudyFolder(folder).catalogue_file).generated,
         task=provenance.blueprint.task,
         classes=provenance.blueprint.classes,
         priors=None if chosen.calibration else tuple(finished.state.priors.tolist()) or None,
@@ -111,7 +111,7 @@ def describe(view: StudyView, chosen: ChosenModel, classifier: Classifier) -> De
             study=plan.study_id,
             model=model_id,
             round=rounds.get(model_id),
-            contract=terms.Deployment.load(RunFolder(folder).ledger_file).consortium,
+            contract=terms.Deployment.load(StudyFolder(folder).ledger_file).consortium,
         ),
         libraries={name: version(name) for name in ("torch", "timm", "pillow")},
     )

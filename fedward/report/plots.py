@@ -10,7 +10,7 @@ from fedward.report.charts import Axis, Chart, against_diagonal, by_round
 from fedward.report.comparison import Comparison
 from fedward_core.scores import curves
 from fedward_core.scores.exact import METRICS, Answered
-from fedward_core.scores.histograms import Tally
+from fedward_core.scores.histograms import ReleasedCounts
 from fedward_core.scores.sheet import Scores
 
 _FEWEST_IN_A_BIN = 5
@@ -43,7 +43,7 @@ def of_roc(answered: Answered, classes: Sequence[str]) -> list[Chart]:
     )
 
 
-def of_noised_roc(tally: Tally, scores: Scores, classes: Sequence[str]) -> list[Chart]:
+def of_noised_roc(tally: ReleasedCounts, scores: Scores, classes: Sequence[str]) -> list[Chart]:
     """Only of the classes whose AUC shows through the noise."""
     shown = [index for index, each in enumerate(scores.classes) if each.auc]
     return _roc({classes[index]: curves.roc(tally.own[index], tally.others[index]) for index in shown})

@@ -19,7 +19,7 @@ _OUTCOMES = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     """A few words to lead with, and the figures behind them."""
 
     lead: str
@@ -61,7 +61,7 @@ def failures_in(results: Results, found: Comparison) -> list[str]:
     return failures(found, plan.settings.classes, shared_name(results), by_accuracy=by_accuracy)
 
 
-def findings(results: Results, *, by_hospital: bool) -> list[Finding]:
+def findings(results: Results, *, by_hospital: bool) -> list[Conclusion]:
     """Each verdict is by the task's decisive metric, and reports the other metrics under the same decision rule."""
     own, shared = results.overall(), shared_name(results)
     if own.accuracy.shared is None:
@@ -70,7 +70,7 @@ def findings(results: Results, *, by_hospital: bool) -> list[Finding]:
         figures = (
             f"{_title(m)} {wording.figure(getattr(own, m).shared, m, missing='withheld')}" for m in METRICS
         )
-        return [Finding(f"The {shared}, with 95% intervals:", _sentence(", ".join(figures)))]
+        return [Conclusion(f"The {shared}, with 95% intervals:", _sentence(", ".join(figures)))]
     whose = "this site's" if len(results.sites) == 1 else "each hospital's own"
     found = [
         _finding(results, f"Adapted, on {whose} patients", adapted=True, by_hospital=by_hospital),
@@ -91,7 +91,7 @@ def findings(results: Results, *, by_hospital: bool) -> list[Finding]:
 
 def _finding(
     results: Results, subject: str, *, adapted: bool, by_hospital: bool, elsewhere: bool = False
-) -> Finding | None:
+) -> Conclusion | None:
     found, deciding = results.overall(elsewhere=elsewhere), results.plan.task.decisive_metric
 
     def gain(measure: Measure) -> Estimate | None:
@@ -109,7 +109,7 @@ def _finding(
     hospitals = results.by_hospital(elsewhere=elsewhere).values() if by_hospital else ()
     votes = Counter(vote for each in hospitals if (vote := verdict_on(gain(getattr(each, deciding)))))
     detail = _sentence("; ".join(parts)) + _by_hospital(votes, _title(deciding))
-    return Finding(f"{subject}: {_OUTCOMES[verdict]} in {_title(deciding)}.", detail, verdict)
+    return Conclusion(f"{subject}: {_OUTCOMES[verdict]} in {_title(deciding)}.", detail, verdict)
 
 
 def _by_hospital(votes: Counter[Verdict], metric: str) -> str:
@@ -124,11 +124,11 @@ def _by_hospital(votes: Counter[Verdict], metric: str) -> str:
     return " " + _sentence(f"{metric} is clearly {clear} of the {count} hospitals")
 
 
-def _noise(results: Results) -> Finding:
+def _noise(results: Results) -> Conclusion:
     metric = results.plan.task.decisive_metric
     deviation = getattr(results.overall(), metric).noise
     if deviation is None:
-        return Finding(
+        return Conclusion(
             "Privacy noise:", "Another run draws other noise, and these verdicts do not allow for that."
         )
     reach = (
@@ -144,7 +144,7 @@ def _noise(results: Results) -> Finding:
             f"With other noise, the {shared_name(results)}'s {_title(metric)} would vary by about {reach}. "
             "The verdicts allow for that."
         )
-    return Finding("Privacy noise:", detail)
+    return Conclusion("Privacy noise:", detail)
 
 
 def _title(metric: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from fedward_core.errors import DataError
 from fedward_core.fitting.lbfgs import minimise
-from fedward_core.fitting.ridge import Layer, loss_and_gradient
+from fedward_core.fitting.ridge import LinearLayer, loss_and_gradient
 from fedward_core.schema import Schema
 from fedward_core.tasks import Task
 
@@ -78,9 +78,11 @@ class Calibration(Schema):
         index = classes.index(self.target.positive)
         return task.overrule(probabilities, index, probabilities[:, index] >= self.threshold)
 
-    def folded_into(self, layer: Layer) -> Layer:
+    def folded_into(self, layer: LinearLayer) -> LinearLayer:
         """The last layer of a model that gives the recalibrated probabilities by itself."""
-        return Layer(self.scale * layer.weight, self.scale * layer.bias + np.array(self.bias, np.float32))
+        return LinearLayer(
+            self.scale * layer.weight, self.scale * layer.bias + np.array(self.bias, np.float32)
+        )
 
     def describe(self) -> str:
         """In a sentence or two, for the terminal, a page or a model card."""

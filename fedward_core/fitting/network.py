@@ -8,7 +8,7 @@ from torch import nn
 
 from fedward_core.bars import track
 from fedward_core.errors import RangeError
-from fedward_core.fitting.ridge import LabelledFeatures, Layer
+from fedward_core.fitting.ridge import LabelledFeatures, LinearLayer
 from fedward_core.models.classifier import Classifier
 from fedward_core.models.heads import BIAS_INPUT
 from fedward_core.settings import TrainingSettings
@@ -28,15 +28,15 @@ def is_linear(model: Classifier) -> bool:
     return model.parameter_count == sum(values.numel() for values in _last(model).parameters())
 
 
-def last_layer(model: Classifier) -> Layer:
+def last_layer(model: Classifier) -> LinearLayer:
     """A copy of the layer that gives the logits."""
     layer = _last(model)
     bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
-    return Layer(layer.weight.detach().numpy().T.copy(), bias.detach().numpy().copy())
+    return LinearLayer(layer.weight.detach().numpy().T.copy(), bias.detach().numpy().copy())
 
 
 @torch.no_grad()
-def set_last_layer(model: Classifier, fitted: Layer) -> None:
+def set_last_layer(model: Classifier, fitted: LinearLayer) -> None:
     """Make the model give `fitted`'s logits."""
     layer = _last(model)
     layer.weight.copy_(torch.tensor(fitted.weight.T))

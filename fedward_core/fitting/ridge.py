@@ -28,7 +28,7 @@ _CLEARLY_BETTER = 0.9
 
 
 @dataclass(frozen=True)
-class Layer:
+class LinearLayer:
     """logits = features @ weight + bias"""
 
     weight: np.ndarray
@@ -65,32 +65,38 @@ class Refitter:
             fitted += [training & (folds != fold) for fold in range(_FOLDS)]
             judged += [training & (folds == fold) for fold in range(_FOLDS)]
         self._fitted, self._judged = np.array(fitted), np.array(judged)
-        self._from_nothing: tuple[Layer, float] | None = None
+        self._from_nothing: tuple[LinearLayer, float] | None = None
 
-    def alone(self) -> Layer:
+    def alone(self) -> LinearLayer:
         """The best layer for these cases alone."""
         return self._alone()[0]
 
-    def adapted(self, shared: Layer) -> Layer:
+    def adapted(self, shared: LinearLayer) -> LinearLayer:
         """`shared` plus a correction. The fewer the cases, the less the penalty lets it move."""
-        start = Layer(KEPT_OF_SHARED * shared.weight, KEPT_OF_SHARED * shared.bias)
+        start = LinearLayer(KEPT_OF_SHARED * shared.weight, KEPT_OF_SHARED * shared.bias)
         layer, loss = self._search(start, _PENALTIES, bias_penalty=3.0, untuned=30.0, margin=0.5)
         alone, loss_alone = self._alone()
         return alone if loss_alone < _CLEARLY_BETTER * loss and self._judged.sum() >= 20 else layer
 
-    def _alone(self) -> tuple[Layer, float]:
+    def _alone(self) -> tuple[LinearLayer, float]:
         if self._from_nothing is None:
             width, outputs = self.train.features.shape[1], self._task.outputs
             # Just under even odds, so that a finding which the site never labels is not named.
-            zero = Layer(np.zeros((width, outputs), np.float32), np.full(outputs, -0.01, np.float32))
+            zero = LinearLayer(np.zeros((width, outputs), np.float32), np.full(outputs, -0.01, np.float32))
             self._from_nothing = self._search(
                 zero, _PENALTIES[3:], bias_penalty=0.1, untuned=0.01, margin=0.0
             )
         return self._from_nothing
 
     def _search(
-        self, start: Layer, penalties: Sequence[float], *, bias_penalty: float, untuned: float, margin: float
-    ) -> tuple[Layer, float]:
+        self,
+        start: LinearLayer,
+        penalties: Sequence[float],
+        *,
+        bias_penalty: float,
+        untuned: float,
+        margin: float,
+    ) -> tuple[LinearLayer, float]:
         """Weaken the penalty for as long as the held-out loss falls. With nothing held out, use `untuned`.
 
         A weaker penalty is taken only if it lowers the summed loss by `margin`, which luck alone seldom does.
@@ -113,7 +119,7 @@ class Refitter:
                 best, lowest = weights[0], loss
             previous = loss
         correction = self._directions.as_layer(best)
-        return Layer(start.weight + correction.weight, start.bias + correction.bias), lowest
+        return LinearLayer(start.weight + correction.weight, start.bias + correction.bias), lowest
 
     def _fit(self, start: np.ndarray, offsets: np.ndarray, penalty: np.ndarray) -> np.ndarray:
         """One set of weights for each row of `_fitted`, all solved as one problem."""
@@ -179,10 +185,10 @@ class _Directions:
         """Cases x directions, then a column of ones for the bias."""
         return _with_ones((features - self.mean) @ self.axes)
 
-    def as_layer(self, weights: np.ndarray) -> Layer:
+    def as_layer(self, weights: np.ndarray) -> LinearLayer:
         """The layer that gives `project(features) @ weights`."""
         weight = self.axes @ weights[:-1]
-        return Layer(weight, weights[-1] - self.mean @ weight)
+        return LinearLayer(weight, weights[-1] - self.mean @ weight)
 
 
 def _with_ones(columns: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ def bin_of(probabilities: Floats, *, alternatives: int) -> Numbers:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ReleasedCounts:
     """The counts in a sum of released histograms.
 
     Every field must be linear in the histograms: no clipping, even of a count that noise made negative.

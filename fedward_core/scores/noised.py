@@ -11,7 +11,7 @@ import numpy as np
 
 from fedward_core.errors import RangeError
 from fedward_core.scores.estimates import DEVIATIONS, Estimate, Floats, around
-from fedward_core.scores.histograms import Tally
+from fedward_core.scores.histograms import ReleasedCounts
 from fedward_core.scores.sheet import ClassScores, Scores, agreement_of
 from fedward_core.tasks.base import Task
 
@@ -89,7 +89,9 @@ def nearest_counts(rows: Floats) -> Floats:
     return (rows - excess.max(axis=1, keepdims=True)).clip(0)
 
 
-def _shares(tally: Tally, probes: list[Tally], part: str, whole: str) -> list[_NoisedRate | None]:
+def _shares(
+    tally: ReleasedCounts, probes: list[ReleasedCounts], part: str, whole: str
+) -> list[_NoisedRate | None]:
     """Each ratio of two fields of the tally. None where the divisor is lost in the noise."""
     parts, wholes = (
         np.array([np.atleast_1d(getattr(t, name)) for t in (tally, *probes)]) for name in (part, whole)
@@ -105,7 +107,7 @@ def _shares(tally: Tally, probes: list[Tally], part: str, whole: str) -> list[_N
     return rates
 
 
-def _auc(tally: Tally, probes: list[Tally], index: int) -> _NoisedRate:
+def _auc(tally: ReleasedCounts, probes: list[ReleasedCounts], index: int) -> _NoisedRate:
     own, others = tally.own[index], tally.others[index]
     positives, negatives = float(own.sum()), float(others.sum())
     wins = (others.cumsum() - others / 2) / negatives
@@ -152,7 +154,7 @@ def _mean(
     return None if too_wide else Estimate(found.value, (low, high))
 
 
-def _agreement(task: Task, tally: Tally, probes: list[Tally]) -> dict[str, Estimate]:
+def _agreement(task: Task, tally: ReleasedCounts, probes: list[ReleasedCounts]) -> dict[str, Estimate]:
     if tally.confusion is None:
         return {}
     counts = nearest_counts(tally.confusion)

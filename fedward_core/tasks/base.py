@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from fedward_core.scores.histograms import Tally
+from fedward_core.scores.histograms import ReleasedCounts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -142,7 +142,7 @@ class Task(ABC):
         """The length of the result of `histograms`."""
 
     @abstractmethod
-    def tally(self, summed: np.ndarray) -> Tally:
+    def tally(self, summed: np.ndarray) -> ReleasedCounts:
         """The counts in a noised sum of `histograms`. It must be linear in `summed`."""
 
     # Tuning an ensemble

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedward_core.scores.histograms import BINS, Tally, bin_of, with_totals
+from fedward_core.scores.histograms import BINS, ReleasedCounts, bin_of, with_totals
 from fedward_core.tasks.base import PlainCode, Task
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class Multiclass(Task):
     def histogram_length(self) -> int:
         return self.classes * (self.classes + 2 * BINS)
 
-    def tally(self, summed: np.ndarray) -> Tally:
+    def tally(self, summed: np.ndarray) -> ReleasedCounts:
         classes = self.classes
         confusion = summed[: classes**2].reshape(classes, classes)
         own, others = summed[classes**2 :].reshape(2, classes, BINS)
@@ -103,7 +103,7 @@ class Multiclass(Task):
         negatives = positives.sum() - positives
         confusion = with_totals(confusion, positives)
         found = confusion.diagonal()
-        return Tally(
+        return ReleasedCounts(
             cases=float(positives.sum()),
             right=float(found.sum()),
             positives=positives,

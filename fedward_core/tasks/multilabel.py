@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedward_core.scores.histograms import BINS, Tally
+from fedward_core.scores.histograms import BINS, ReleasedCounts
 from fedward_core.tasks.base import PlainCode, Task
 
 if TYPE_CHECKING:
@@ -124,9 +124,9 @@ class Multilabel(Task):
     def histogram_length(self) -> int:
         return 2 + 2 * self.classes * BINS
 
-    def tally(self, summed: np.ndarray) -> Tally:
+    def tally(self, summed: np.ndarray) -> ReleasedCounts:
         own, others = summed[2:].reshape(2, self.classes, BINS)
-        return Tally(
+        return ReleasedCounts(
             cases=float(summed[:2].sum()),
             right=float(summed[0]),
             positives=own.sum(axis=1),

@@ -6,7 +6,7 @@ from sklearn.preprocessing import StandardScaler
 from fedward_core.fitting import noise
 from fedward_core.fitting.blend import reweighted
 from fedward_core.fitting.lbfgs import minimise
-from fedward_core.fitting.ridge import LabelledFeatures, Layer, Refitter
+from fedward_core.fitting.ridge import LabelledFeatures, LinearLayer, Refitter
 from fedward_core.tasks import TASKS
 
 TASK, WIDTH = TASKS["multiclass"](4), 300
@@ -14,7 +14,7 @@ _RANDOM = np.random.default_rng(0)
 _MIXING = _RANDOM.normal(size=(20, WIDTH))
 _TRUTH = _RANDOM.normal(size=(20, 4))
 _SCALES = np.geomspace(0.01, 10, WIDTH)
-IDEAL = Layer((np.linalg.pinv(_MIXING) @ _TRUTH / _SCALES[:, None]).astype("f4"), np.zeros(4, "f4"))
+IDEAL = LinearLayer((np.linalg.pinv(_MIXING) @ _TRUTH / _SCALES[:, None]).astype("f4"), np.zeros(4, "f4"))
 
 
 def cases(count, seed, task=TASK, bias=0):
@@ -62,7 +62,7 @@ def test_a_site_with_another_mix_of_classes_gains_by_adapting():
 
 def test_a_shared_model_that_is_wrong_here_is_dropped():
     refitter, test = Refitter(TASK, cases(300, 1), cases(100, 2), unseen=True), cases(1000, 3)
-    poisoned = Layer(-5 * IDEAL.weight, IDEAL.bias)
+    poisoned = LinearLayer(-5 * IDEAL.weight, IDEAL.bias)
     assert accuracy(refitter.adapted(poisoned), test) == accuracy(refitter.alone(), test) > 0.7
 
 

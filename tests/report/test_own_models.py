@@ -10,6 +10,7 @@ from clients import model_choice, own_models, scoring
 from clients.results import Scored
 from fedward import Run
 from fedward_core.errors import RangeError
+from fedward_core.folders import StudyFolder
 from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -53,7 +54,7 @@ def test_a_dropped_patient_leaves_them(run):
     smaller = replace(
         site.catalogue, records=tuple(r for r in site.catalogue.records if r.patient != leaving)
     )
-    smaller.save(site.folder / "catalogue.json")
+    smaller.save(StudyFolder(site.folder).catalogue_file)
     assert not np.array_equal(
         own_models.own_model(run.view.site(), ALONE).state.weights, before.state.weights
     )

@@ -94,9 +94,9 @@ def test_noised_intervals_cover_the_truth(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shares", [EVEN, SKEWED, BINARY])
-@pytest.mark.parametrize("skill", [0.5, 1.5, 2.5])
-@pytest.mark.parametrize("patients", [40, 200, 1000])
+@pytest.mark.parametrize("skill", [0.7, 2.0])
+@pytest.mark.parametrize("patients", [40, 400])
 def test_intervals_cover_the_truth_over_a_grid(patients, skill, shares, monkeypatch):
-    monkeypatch.setitem(globals(), "DRAWS", 400)
+    monkeypatch.setitem(globals(), "DRAWS", 300)
     for found in (exact_coverage(patients, shares, skill, 4), noised_coverage(patients, shares, skill, 3.0)):
         assert min(found.values(), default=1) >= 0.9

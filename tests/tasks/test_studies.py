@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from torch import nn
 
 import fedward
@@ -150,3 +151,25 @@ def test_a_dry_run_measures_a_multilabel_step():
     found = estimate(settings_from([*HEAD, "task=multilabel", "data.generated=100", "rounds=1"]))
     assert found.plan.settings.task == "multilabel"
     assert sum(found.seconds.values()) > 0
+
+
+@pytest.mark.parametrize(("task", "model"), [("multilabel", "adapted"), ("ordinal", "alone")])
+def test_a_sites_own_model_is_calibrated_evaluated_and_explained(task, model, request, tmp_path):
+    run, names = request.getfixturevalue(task), [f"{number}.png" for number in range(60)]
+    for name, pixels in zip(names, TILES.images, strict=False):
+        Image.fromarray(pixels).save(tmp_path / name)
+    truth = findings()[:60] if task == "multilabel" else grades()[:60]
+    table = pd.DataFrame(truth, columns=FINDINGS if task == "multilabel" else ["label"])
+    table.assign(image=names).to_csv(tmp_path / "labels.csv", index=False)
+    positive = run.plan.settings.classes[0]
+    run.calibrate(model=model, positive=positive, sensitivity=0.8)
+    evaluation = run.evaluate(tmp_path / "labels.csv", model=model)
+    found, given = evaluation.as_dict(), evaluation.answered
+    if task == "multilabel":
+        assert found["auc"] == pytest.approx(roc_auc_score(truth, given.probabilities))
+    else:
+        assert found["kappa"] == pytest.approx(cohen_kappa_score(truth, given.answers, weights="quadratic"))
+    assert (given.named[0] == (given.probabilities[:, 0] >= found["calibration"]["threshold"])).all()
+    assert positive in evaluation.save(tmp_path / "page.html").read_text()
+    run.predict(tmp_path / names[0], model=model, heat_maps=tmp_path / "maps")
+    assert (tmp_path / "maps/1-0.png").is_file()
