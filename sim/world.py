@@ -10,8 +10,10 @@ from pathlib import Path
 
 from clients import approval
 from clients.home import Home, SiteSettings
+from clients.inspections import Inspector
 from clients.policy import Policy
 from fedward_core.data.in_memory import GivenData
+from fedward_core.data.problems import refuse
 from fedward_core.data.sources import read_catalogue
 from fedward_core.data.spelling import some
 from fedward_core.errors import PlanError, StudyError
@@ -76,6 +78,10 @@ def create(settings: SimulationSettings, given: GivenData | None = None) -> Path
         )
         plan = pin_models(plan, homes[0].weights)
         check_plan(plan, homes[0].weights)
+        if not catalogue.generated:  # No site would notice a copy that was dealt to another.
+            refuse(
+                Inspector(plan.model_of(plan.groups[0]), homes[0].cache).inspect_catalogue(catalogue).problems
+            )
         for home, share in zip(homes, dealt.shares, strict=True):
             home.save_settings(
                 home.settings.model_copy(update={"policy": Policy.allowing(plan, plan.member(share.site))})

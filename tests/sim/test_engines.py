@@ -1,24 +1,26 @@
 """Choosing an engine, fitting it to the machine, and the engine in one process."""
 
 import os
+import shutil
 import threading
 import time
 
 import numpy as np
 import pytest
 from flwr.app import Message, RecordDict
+from PIL import Image
 
 import fedward
 from fedward import cli
 from fedward_core import cores
-from fedward_core.errors import StudyError
+from fedward_core.errors import DataError, StudyError
 from fedward_core.flower import ray_backend
 from fedward_core.rounds.gradients import GradientsRound
 from sim import engines
 from sim.local_grid import LocalGrid
 from strategies.round import Round
 from tests.support.plans import plan_of
-from tests.support.studies import HEAD, JOINT, SMALL, site_of
+from tests.support.studies import HEAD, JOINT, SMALL, create, site_of
 
 LARGE = (*JOINT, "model.image_size=224", "rounds=100")
 
@@ -140,3 +142,14 @@ def test_study_without_privacy_repeats_exactly(tmp_path):
     settings = (*SMALL, *JOINT, "privacy.enabled=false", "data.generated=150", "training.deadline=60")
     runs = [fedward.simulate("demo", *settings, out=tmp_path / name, quiet=True) for name in "ab"]
     assert np.array_equal(*(run.model()[1].state.weights for run in runs))
+
+
+def test_copy_under_another_id_is_refused_even_when_dealt_to_another_hospital(tmp_path):
+    generator, rows = np.random.default_rng(0), ["image,label,hospital,split"]
+    for number in range(9):
+        Image.fromarray(generator.integers(0, 255, (28, 28, 3), np.uint8)).save(tmp_path / f"{number}.png")
+        rows.append(f"{number}.png,{'ab'[number % 2]},{'xyz'[number % 3]},train")
+    shutil.copy(tmp_path / "0.png", tmp_path / "1.png")
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    with pytest.raises(DataError, match=r"row 3: it is a duplicate of labels\.csv row 2"):
+        create(tmp_path, *JOINT, f"data.path={tmp_path / 'labels.csv'}")
