@@ -94,7 +94,8 @@ def average_precision(scores: Floats, positive: Flags, negative: Flags, patients
     on_others = truth * (own / flagged).cumsum()[levels] - (own * precision / flagged).cumsum()[levels]
     moves = np.zeros(len(scores))
     moves[known] = (truth * (precision[levels] - value) + on_others) / own.sum()
-    return Rate(value, _by_patient(moves, patients), _effective_patients(positive, patients))
+    # Each positive case counts towards its own precision, which flatters a few. So more doubt is added.
+    return Rate(value, _by_patient(moves, patients), _effective_patients(positive, patients) / 3)
 
 
 def mean_of(rates: Sequence[Rate | None]) -> Estimate | None:

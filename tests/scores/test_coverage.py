@@ -29,6 +29,10 @@ def draw(random, patients, shares, skill, most_images):
 
 def figures_of(scores):
     named = {metric: getattr(scores, metric) for metric in METRICS}
+    if (
+        scores.exact and scores.left_out
+    ):  # These then say that they are means over fewer classes than the truth is.
+        named |= {"balanced_accuracy": None, "auc": None}
     for index in (0, -1):
         named |= {
             f"{key} {index}": getattr(scores.classes[index], key)
