@@ -58,6 +58,8 @@ def fedward_round_ends(folder: Path) -> list[float]:
     plan, run = plans.issue(hub, "timed", words.split(), (), rehearsal=False), hub.run_folder("timed")
     with ExitStack() as running:
         for home in homes:
+            for member in plan.members:
+                home.confirm(member)
             approval.approve(home, plan, setup.catalogue_for(home, plan))
         for role, home_folder in (("coordinator", hub.folder), *(("site", home.folder) for home in homes)):
             command = [program("fedward"), role, "start", str(home_folder)]

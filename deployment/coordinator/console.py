@@ -36,6 +36,8 @@ _TERMS = (
 
 
 class CoordinatorConsole:
+    """The pages and forms. `presence` gives the running coordinator's view of its sites."""
+
     def __init__(self, home: CoordinatorHome, presence: Callable[[], Presence]) -> None:
         self._home = home
         self._presence = presence
@@ -100,7 +102,8 @@ class CoordinatorConsole:
 
     def _study_page(self, request: Request) -> Response:
         run = self._run(request)
-        plan, presence = self._home.plan_of(run), self._presence()
+        plan = self._home.plan_of(run)
+        presence = self._presence()
         ledger = ledger_of(self._home, run, presence.chain)
         versions = (
             [version for group in plan.training_groups for version in ledger.versions(group)]

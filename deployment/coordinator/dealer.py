@@ -9,6 +9,7 @@ from fedward_core.mpc.dealer import Dealer
 
 
 def main(home: CoordinatorHome, port: int) -> None:
+    """Serve every admitted site, under the coordinator's own key."""
     Dealer(home.identity, lambda: {site: card.party.public_key for site, card in home.cards.items()}).start(
         port
     )

@@ -65,10 +65,8 @@ class Fleet:
 
     async def answer(self, site: str, target: str, body: bytes, hung_up: Callable[[], bool]) -> Response:
         """Anything but these exact paths is refused, the Control and Runtime APIs with it."""
-        node, call = (
-            self._nodes[site],
-            target.removeprefix(FLEET_PREFIX) if target.startswith(FLEET_PREFIX) else "",
-        )
+        node = self._nodes[site]
+        call = target.removeprefix(FLEET_PREFIX) if target.startswith(FLEET_PREFIX) else ""
         if call in ("register-node", "unregister-node"):
             return Response(HTTPStatus.OK)
         if call == "activate-node":
@@ -122,7 +120,8 @@ class Fleet:
         node.question = question = node.question + 1
         async with node.asking:
             if node.unconfirmed:  # The connection died while it was held. The message gets one more chance.
-                response, node.unconfirmed = node.unconfirmed, None
+                response = node.unconfirmed
+                node.unconfirmed = None
                 return response
             started = time.monotonic()
             while (waited := time.monotonic() - started) < HOLD_SECONDS:
@@ -142,7 +141,8 @@ class Fleet:
         """A message is announced before its objects arrive, and a SuperNode that asks too soon sleeps 1 s."""
         started = time.monotonic()
         while True:
-            response, waited = await self._call(node, "pull-object", body), time.monotonic() - started
+            response = await self._call(node, "pull-object", body)
+            waited = time.monotonic() - started
             if response.body != fleet_api.OBJECT_NOT_YET_THERE or waited > HOLD_SECONDS:
                 return response
             await self._pause_after(waited)

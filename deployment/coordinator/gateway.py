@@ -21,7 +21,7 @@ from deployment.link.cards import MAX_CARD_BYTES, Endpoint, SiteCard
 from deployment.link.downloads import LISTING_PATH, PIECE_PATH, ListingRequest, PieceRequest
 from deployment.link.greetings import FLEET_PREFIX, GREETING_PATH, MAX_STUDIES, Greeting, Notice, Welcome
 from deployment.link.invitation import JOIN_PATH
-from deployment.link.transport import Request, Response, Tunnel
+from deployment.link.transport import HttpRequest, Response, Tunnel
 from fedward_core.errors import FedwardError, StudyError
 
 MAX_CONNECTIONS_PER_SITE = 128
@@ -42,6 +42,8 @@ class Behind(Protocol):
 
 
 class Gateway:
+    """It knows each caller by its certificate, which is an admitted site's or an invitation's."""
+
     def __init__(self, home: CoordinatorHome, behind: Behind) -> None:
         self.fleet: Fleet | None = None
         self.sightings = dict(Presence.load(home.folder).sites)
@@ -91,7 +93,7 @@ class Gateway:
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         certificate = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-        answer: Callable[[Request], Awaitable[Response | Tunnel]]
+        answer: Callable[[HttpRequest], Awaitable[Response | Tunnel]]
         if invited := self._invited.get(certificate):
             answer = partial(self._admit, invited)
             most = MAX_CONNECTIONS_PER_INVITATION
@@ -106,7 +108,7 @@ class Gateway:
         finally:
             self._connections[certificate] -= 1
 
-    async def _admit(self, invited: Invited, request: Request) -> Response:
+    async def _admit(self, invited: Invited, request: HttpRequest) -> Response:
         """An invitation is good for this one request."""
         if (request.method, request.target) != ("POST", JOIN_PATH):
             return Response(HTTPStatus.NOT_FOUND)
@@ -119,7 +121,7 @@ class Gateway:
         return Response(HTTPStatus.OK, self._home.consortium_file.read_bytes())
 
     async def _answer(
-        self, certificate: bytes, reader: asyncio.StreamReader, request: Request
+        self, certificate: bytes, reader: asyncio.StreamReader, request: HttpRequest
     ) -> Response | Tunnel:
         if (site := self._site_of(certificate)) is None:
             raise ConnectionAbortedError
@@ -148,7 +150,7 @@ class Gateway:
             self._home.log("refused", site=site, request=f"{request.method} {request.target}"[:200])
         return response
 
-    async def _answer_here(self, site: str, request: Request) -> Response:
+    async def _answer_here(self, site: str, request: HttpRequest) -> Response:
         """The requests that the gateway passes on to no service."""
         try:
             if request.target == GREETING_PATH:

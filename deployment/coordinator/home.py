@@ -33,6 +33,8 @@ class _Roster(Schema):
 
 @dataclass(frozen=True)
 class CoordinatorHome:
+    """The folder that `fedward coordinator init` made."""
+
     folder: Path
 
     @classmethod
@@ -128,7 +130,8 @@ class CoordinatorHome:
 
     def plans_naming(self, site: str) -> dict[Path, Plan]:
         """By run folder. A later site of the same name has other keys, and is no member."""
-        card, plans = self.cards.get(site), {run: self.plan_of(run) for run in self.runs()}
+        card = self.cards.get(site)
+        plans = {run: self.plan_of(run) for run in self.runs()}
         return {
             run: plan
             for run, plan in plans.items()

@@ -47,6 +47,8 @@ class _InvitationsFile(Schema):
 
 @dataclass(frozen=True)
 class Invitations:
+    """Both a command and the running gateway change them, so they live in a locked file."""
+
     home: CoordinatorHome
 
     @property
@@ -63,7 +65,8 @@ class Invitations:
         """It replaces any earlier invitation for the site."""
         if not 0 < days <= MAX_DAYS:
             raise PlanError(f"An invitation cannot last {days:g} days. Choose up to {MAX_DAYS}.")
-        consortium, admitted = self.home.consortium, self.home.cards.get(site)
+        consortium = self.home.consortium
+        admitted = self.home.cards.get(site)
         values = {
             "gateway": consortium.gateway,
             "pin": certificates.pin_of(consortium.certificate),

@@ -8,7 +8,7 @@ from pathlib import Path
 from clients.home import Home
 from contracts.history import History
 from deployment.coordinator.home import CoordinatorHome
-from deployment.link.downloads import PIECE_BYTES, WEIGHTS, ListedFile, Listing, ListingRequest, PieceRequest
+from deployment.link.downloads import PIECE_BYTES, WEIGHTS, FileList, ListedFile, ListingRequest, PieceRequest
 from deployment.link.transport import Response
 from deployment.link.weights import weights_of
 from fedward_core.folders import RunFolder
@@ -16,15 +16,17 @@ from fedward_core.plan import Plan
 
 
 def listing(home: CoordinatorHome, site: str, request: ListingRequest) -> Response:
+    """Answer a site that asks which files of a study it may have."""
     paths, withheld = _files_for(home, site, request.study)
     files = {}
     for name, path in paths.items():
         with suppress(FileNotFoundError):
             files[name] = _described(path)
-    return Response(HTTPStatus.OK, Listing(files=files, withheld=withheld).model_dump_json().encode())
+    return Response(HTTPStatus.OK, FileList(files=files, withheld=withheld).model_dump_json().encode())
 
 
 def piece(home: CoordinatorHome, site: str, request: PieceRequest) -> Response:
+    """Answer a site that asks for a part of one of those files."""
     path = _files_for(home, site, request.study)[0].get(request.name)
     if path is None or not path.is_file():
         return Response(HTTPStatus.NOT_FOUND)
@@ -40,7 +42,8 @@ def _files_for(home: CoordinatorHome, site: str, study: str) -> tuple[dict[str, 
     run = next((run for run, plan in home.plans_naming(site).items() if plan.study_id == study), None)
     if run is None:
         return {}, "The coordinator has no such study for this site."
-    folder, plan = RunFolder(run), home.plan_of(run)
+    folder = RunFolder(run)
+    plan = home.plan_of(run)
     files = {WEIGHTS + name: Home(home.folder).weights / name for name in weights_of(plan)}
     files[folder.plan_file.name] = folder.plan_file
     if not folder.evidence_file.exists():

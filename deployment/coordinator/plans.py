@@ -67,7 +67,8 @@ def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
     folder = RunFolder(run := home.issued(study))
     if wish_for(run) == "cancel":
         raise StudyError(f'"{study}" was cancelled for good. Issue a new plan.')
-    plan, added = folder.plan(), [home.card(site).party for site in sites]
+    plan = folder.plan()
+    added = [home.card(site).party for site in sites]
     if plan.rehearsal:
         added = [_for_rehearsal(member, plan.settings.ledger.min_size) for member in added]
     amended = plan.amended(added)
@@ -86,6 +87,7 @@ def pause(home: CoordinatorHome, study: str) -> str:
 
 
 def resume(home: CoordinatorHome, study: str) -> str:
+    """Let a paused or failed study go on."""
     if ending_of(run := home.issued(study)) == "completed":
         raise StudyError(f'"{study}" has completed, so there is nothing to resume.')
     state.resume(run)
@@ -94,6 +96,7 @@ def resume(home: CoordinatorHome, study: str) -> str:
 
 
 def cancel(home: CoordinatorHome, study: str) -> str:
+    """End a study for good."""
     state.request(home.issued(study), "cancel")
     home.log("cancel", name=study)
     return f'"{study}" is cancelled. Each site frees its unspent reservation when it hears of it.'
@@ -107,6 +110,7 @@ def go_ahead(run: Path) -> None:
 
 
 def may_go_ahead(run: Path, plan: Plan) -> bool:
+    """Whether the operator told this very plan to proceed. An amendment takes that back."""
     return (run / _GO_AHEAD).exists() and (run / _GO_AHEAD).read_text() == plan.digest
 
 

@@ -15,6 +15,8 @@ SILENCE_SECONDS = 30.0
 
 
 class Sighting(Schema):
+    """A site's last greeting, and when it came."""
+
     time: float
     greeting: Greeting
 

@@ -12,6 +12,8 @@ from fedward_core.state import StudyState
 
 @dataclass(frozen=True)
 class StudyQueue:
+    """The issued studies, seen at one moment."""
+
     home: CoordinatorHome
     presence: Presence
     running: bool = True
@@ -29,7 +31,8 @@ class StudyQueue:
         return best is not None and self._hindrance(best) < self._hindrance(run)
 
     def notice(self, run: Path) -> Notice:
-        plan, found = self.home.plan_of(run), StudyState.load(run)
+        plan = self.home.plan_of(run)
+        found = StudyState.load(run)
         state, reason = self._state(run, found)
         return Notice(
             name=run.name,
@@ -85,7 +88,8 @@ class StudyQueue:
 
     def _lacks(self, run: Path) -> str:
         """The approvals that keep the study from starting, in words."""
-        plan, presence = self.home.plan_of(run), self.presence
+        plan = self.home.plan_of(run)
+        presence = self.presence
         if plans.may_go_ahead(run, plan):
             return ""
         missing = [site for site in self._members(run) if not presence.approves(site, plan.digest)]

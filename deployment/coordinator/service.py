@@ -37,6 +37,8 @@ _RETRY_SECONDS = 2.0
 
 
 class Coordinator:
+    """The running coordinator. It is also what stands behind its gateway."""
+
     def __init__(self, home: CoordinatorHome, write_report: Callable[[Path], object]) -> None:
         """`write_report` is called with the run folder of each study that ends."""
         self._write_report = write_report
@@ -125,14 +127,16 @@ class Coordinator:
         rpc = plan.settings.ledger.rpc or self._chain
         Wiring(rpc=rpc, identity=str(self._home.identity_file), nodes=nodes).save(run)
         self._say("conducting", f'Conducting "{run.name}".', study=plan.study_id)
-        self._conducting, fleet.conducting = run, True
+        self._conducting = run
+        fleet.conducting = True
         try:
             with Progress(plan) as progress:
                 last = link.run(run, progress, on_poll=self._watch(run))
             if plans.ending_of(run) and RunFolder(run).summary_file.exists():
                 self._write_report(run)
         finally:
-            self._conducting, fleet.conducting = None, False
+            self._conducting = None
+            fleet.conducting = False
         self._say(last.kind, f'"{run.name}" {last.kind}. {last.text}'.strip(), study=plan.study_id)
 
     def _watch(self, run: Path) -> Callable[[], None]:
@@ -160,7 +164,8 @@ class Coordinator:
             self._keep_up(DEALER, "deployment.coordinator.dealer", self._home.folder)
 
     def _keep_up(self, service: str, module: str, folder: Path, *options: str) -> None:
-        process, running = self._processes.get(service), self._services[service]
+        process = self._processes.get(service)
+        running = self._services[service]
         if process is None or process.poll() is not None:
             running.close()
             if process:

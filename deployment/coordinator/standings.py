@@ -20,6 +20,8 @@ def ledger_of(home: CoordinatorHome, run: Path, chain: str) -> Ledger | None:
 
 
 class Standings:
+    """Who has left each study, as `refresh` last read it from the ledgers."""
+
     def __init__(self, home: CoordinatorHome, chain: str) -> None:
         self.removed: dict[Path, frozenset[str]] = {}
         """By run folder, the sites that were revoked or withdrew."""
@@ -50,7 +52,8 @@ class Standings:
             raise faults[0]
 
     def _follow(self, run: Path) -> None:
-        plan, ledger = self._home.plan_of(run), self._ledgers.get(run)
+        plan = self._home.plan_of(run)
+        ledger = self._ledgers.get(run)
         if ledger is None or ledger.plan != plan:
             ledger = ledger_of(self._home, run, self._chain)
         if ledger:

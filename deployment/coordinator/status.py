@@ -22,6 +22,8 @@ from fedward_core.text import duration
 
 
 class SeenSite(Schema):
+    """A site that was admitted or invited."""
+
     name: str
     hospital: str
     state: Literal["online", "offline", "never seen", "invited", "invitation expired"]
@@ -32,6 +34,8 @@ class SeenSite(Schema):
 
 
 class IssuedStudy(Notice):
+    """A study's notice, with what only the coordinator's own status adds."""
+
     kind: str
     rounds: int
     has_report: bool
@@ -53,7 +57,8 @@ class CoordinatorStatus(Schema):
         """The running coordinator passes its `presence`. Anyone else reads what it last saved."""
         running = presence is not None or is_running(home.folder)
         presence = presence or Presence.load(home.folder)
-        queue, consortium = StudyQueue(home, presence, running=running), home.consortium
+        queue = StudyQueue(home, presence, running=running)
+        consortium = home.consortium
 
         def study(run: Path) -> IssuedStudy:
             plan = home.plan_of(run)

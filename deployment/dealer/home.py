@@ -15,6 +15,8 @@ from fedward_core.plan import DealerParty, Plan
 
 @dataclass(frozen=True)
 class DealerHome:
+    """The folder that `fedward dealer init` made."""
+
     folder: Path
 
     @classmethod

@@ -32,6 +32,8 @@ Certificate = Annotated[str, AfterValidator(_one_certificate)]
 
 
 class Endpoint(Schema):
+    """A host and a port that are safe to put in a request."""
+
     host: str
     port: Annotated[int, Field(ge=1, le=65535)]
 
@@ -106,12 +108,16 @@ class _Card(Schema):
 
 
 class SiteCard(_Card):
+    """What a site gives the coordinator, to be admitted and named in plans."""
+
     WHAT = "a card that `fedward site card` wrote"
 
     party: Member
 
 
 class Consortium(_Card):
+    """What the coordinator gives a site, so that it can find and recognise the gateway."""
+
     WHAT = "the consortium.json that `fedward coordinator init` wrote"
 
     gateway: Endpoint

@@ -24,7 +24,8 @@ _CLOCK_ALLOWANCE = timedelta(days=1)
 
 def make_key(home: Path, *, serves: str | None = None) -> None:
     """A client's key, or a server's for the host `serves`. Its certificate cannot vouch for any other."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     # A common name holds only 64 characters, so the host goes in the alternative name.
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"fedward {secrets.token_hex(16)}")])
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if serves else ExtendedKeyUsageOID.CLIENT_AUTH
@@ -66,14 +67,17 @@ def invitation_context(secret: bytes, gateway_certificate: str) -> ssl.SSLContex
 
 
 def pin_of(certificate: str) -> bytes:
+    """The SHA-256 by which an invitation names a certificate."""
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest()
 
 
 def certificate_in(home: Path) -> str:
+    """The certificate of a home's TLS key, as PEM."""
     return x509.load_pem_x509_certificate((home / KEY_FILE).read_bytes()).public_bytes(Encoding.PEM).decode()
 
 
 def time_left(certificate: str) -> timedelta:
+    """Until the certificate expires."""
     return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc - datetime.now(UTC)
 
 
@@ -83,6 +87,7 @@ def server_context(home: Path) -> ssl.SSLContext:
 
 
 def client_context(home: Path, gateway_certificate: str) -> ssl.SSLContext:
+    """It shows the home's key, and trusts the gateway's certificate alone."""
     context = _context(ssl.PROTOCOL_TLS_CLIENT, home)
     context.load_verify_locations(cadata=gateway_certificate)
     return context
@@ -90,7 +95,8 @@ def client_context(home: Path, gateway_certificate: str) -> ssl.SSLContext:
 
 def _context(protocol: int, home: Path) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
-    context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
     context.load_cert_chain(home / KEY_FILE)
     return context
 

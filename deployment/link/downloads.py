@@ -17,21 +17,29 @@ FileName = Annotated[str, Field(pattern=r"^((store|weights)/)?[a-z0-9][a-z0-9.]{
 
 
 class ListedFile(Schema):
+    """Enough to tell one version of a file from the next."""
+
     size: Annotated[int, Field(ge=0)]
     modified: int
 
 
-class Listing(Schema):
+class FileList(Schema):
+    """The files of one study that a site may have."""
+
     files: dict[FileName, ListedFile]
     withheld: Annotated[str, Field(max_length=500)] = ""
     """Why the evidence for an audit is not among them."""
 
 
 class ListingRequest(Schema):
+    """Names a study by its id."""
+
     study: Hex32
 
 
 class PieceRequest(ListingRequest):
+    """Asks for up to `PIECE_BYTES` of a file, from `offset` on."""
+
     name: FileName
     listed: ListedFile
     """As the site last heard of it, so that it never joins pieces of two versions of a file."""

@@ -25,6 +25,8 @@ Digests = Annotated[tuple[Hex32, ...], Field(max_length=MAX_STUDIES)]
 
 
 class Greeting(Schema):
+    """What a site tells the gateway."""
+
     version: Version = VERSION
     approved: Digests | None = None
     """The digests of this coordinator's plans that the site approved. None when a single command calls."""
@@ -50,6 +52,8 @@ class Notice(Schema):
 
 
 class Welcome(Schema):
+    """The gateway's answer to a greeting."""
+
     version: Version = VERSION
     superlink: Annotated[str, Field(max_length=100)] | None
     """Changes whenever the SuperLink restarts. Empty while the site's SuperNode cannot be served."""

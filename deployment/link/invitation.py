@@ -21,6 +21,8 @@ Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32, strict=True)]
 
 
 class Invitation(Schema):
+    """Whoever holds it can be admitted as `site`, so it is a secret until it is used."""
+
     gateway: Endpoint
     pin: Bytes32
     """The SHA-256 of the gateway's certificate."""
@@ -40,7 +42,8 @@ class Invitation(Schema):
         letters = "".join(filter(str.isalnum, text[:MAX_LETTERS].lower().partition(PREFIX)[2]))
         try:
             decoded = base64.b32decode(letters + "=" * (-len(letters) % 8), casefold=True)
-            content, check = decoded[:-_CHECK_BYTES], decoded[-_CHECK_BYTES:]
+            content = decoded[:-_CHECK_BYTES]
+            check = decoded[-_CHECK_BYTES:]
             if check == _check(content):
                 host, port, pin, secret, site, hospital = msgpack.unpackb(content)
                 gateway = Endpoint(host=host, port=port)

@@ -30,6 +30,7 @@ def new_private_folder(folder: Path) -> Path:
 
 @contextmanager
 def running_in(home: Path) -> Iterator[None]:
+    """Be the one process that runs in this folder, with Flower's calls to the outside switched off."""
     try:
         lock = _lock(home).acquire(timeout=1)
     except Timeout:
@@ -42,6 +43,7 @@ def running_in(home: Path) -> Iterator[None]:
 
 
 def is_running(home: Path) -> bool:
+    """Whether a process is `running_in` the folder."""
     try:
         with _lock(home).acquire(timeout=0):
             return False
@@ -55,6 +57,7 @@ def console_file(home: Path) -> Path:
 
 
 def console_address(home: Path) -> str:
+    """The secret address of the console that runs in the folder."""
     if not (is_running(home) and console_file(home).exists()):
         raise StudyError(f"{home} is not running, so it has no console. Start it first.")
     return console_file(home).read_text()

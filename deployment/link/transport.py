@@ -29,7 +29,9 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
+    """A request that has arrived in full."""
+
     method: str
     target: str
     body: bytes
@@ -37,20 +39,25 @@ class Request:
 
 @dataclass(frozen=True)
 class Response:
+    """A status and a body. No header is passed on."""
+
     status: int
     body: bytes = b""
 
 
 @dataclass(frozen=True)
 class Tunnel:
+    """The answer to a CONNECT: the connection to pass bytes to and from."""
+
     streams: Streams
     allowed: Callable[[], bool]
     """Asked every second for as long as the tunnel is open."""
 
 
-async def converse(streams: Streams, answer: Callable[[Request], Awaitable[Response | Tunnel]]) -> None:
+async def converse(streams: Streams, answer: Callable[[HttpRequest], Awaitable[Response | Tunnel]]) -> None:
     """Answer one connection's requests until it closes, falls silent or says anything malformed."""
-    (reader, writer), http = streams, h11.Connection(h11.SERVER)
+    reader, writer = streams
+    http = h11.Connection(h11.SERVER)
     with closing(writer), suppress(h11.ProtocolError):
         while True:
             async with asyncio.timeout(REQUEST_SECONDS):
@@ -143,6 +150,8 @@ def closing(writer: asyncio.StreamWriter) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Loop:
+    """Lets other threads run coroutines on a `background_loop`."""
+
     _loop: asyncio.AbstractEventLoop
 
     def call(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
@@ -168,17 +177,20 @@ def background_loop() -> Iterator[Loop]:
         thread.join(CONNECT_SECONDS)
 
 
-async def _receive(http: h11.Connection, reader: asyncio.StreamReader) -> Request:
-    method, target, body = "", "", bytearray()
+async def _receive(http: h11.Connection, reader: asyncio.StreamReader) -> HttpRequest:
+    method = ""
+    target = ""
+    body = bytearray()
     while True:
         event = http.next_event()
         if event is h11.NEED_DATA:
             http.receive_data(await reader.read(_READ_BYTES))
         elif isinstance(event, h11.Request):
-            method, target = event.method.decode(), event.target.decode()
+            method = event.method.decode()
+            target = event.target.decode()
         elif isinstance(event, h11.Data) and len(body) + len(event.data) <= MAX_BODY:
             body += event.data
         elif isinstance(event, h11.EndOfMessage):
-            return Request(method, target, bytes(body))
+            return HttpRequest(method, target, bytes(body))
         else:
             raise ConnectionAbortedError

@@ -27,6 +27,8 @@ _ROWS = 100
 
 
 class SiteConsole:
+    """The pages and forms of one running site."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._inbox = Inbox(home)
@@ -38,7 +40,8 @@ class SiteConsole:
         self._pages = Pages("deployment.site", home.settings.name, menu)
 
     def routes(self) -> list[Route]:
-        form, plan = self._pages.form, "plans/{digest}"
+        form = self._pages.form
+        plan = "plans/{digest}"
         return [
             Route("/", self._overview),
             Route(f"/{plan}", self._plan_page),
@@ -56,11 +59,12 @@ class SiteConsole:
         ]
 
     def _overview(self, request: Request) -> Response:
-        work = Work.mirrored_in(self._home.folder / "progress.json")
+        work = Work.mirrored_in(self._home.progress_file)
         return self._pages.render(request, "overview.html", status=SiteStatus.of(self._home), work=work)
 
     def _plan_page(self, request: Request) -> Response:
-        plan, refusal = self._unapproved(request.path_params["digest"]), ""
+        plan = self._unapproved(request.path_params["digest"])
+        refusal = ""
         try:
             self._shown = {plan.digest: self._page_of(plan)}
         except FedwardError as error:
@@ -89,7 +93,8 @@ class SiteConsole:
 
     def _approve(self, form: Form, digest: str) -> str:
         """The digest in the address ties the approval to the plan that the page showed."""
-        plan, approver = self._unapproved(digest), form.get("approver", "")
+        plan = self._unapproved(digest)
+        approver = form.get("approver", "")
         run_fedward(
             "site",
             "approve",

@@ -13,8 +13,8 @@ from deployment.link.downloads import (
     LISTING_PATH,
     PIECE_PATH,
     WEIGHTS,
+    FileList,
     ListedFile,
-    Listing,
     ListingRequest,
     PieceRequest,
 )
@@ -38,7 +38,7 @@ class StudyFiles:
     def __init__(self, link: Uplink, study: str) -> None:
         self._link = link
         self._study = study
-        self._listing = link.ask(LISTING_PATH, ListingRequest(study=study), Listing)
+        self._listing = link.ask(LISTING_PATH, ListingRequest(study=study), FileList)
 
     def plan(self) -> Plan:
         if self._listed(_PLAN).size > MAX_PLAN_BYTES:
@@ -101,7 +101,8 @@ class StudyFiles:
         return self._listing.files[name]
 
     def _pieces(self, name: str) -> Iterator[bytes]:
-        listed, offset = self._listed(name), 0
+        listed = self._listed(name)
+        offset = 0
         while offset < listed.size:
             response = self._link.post(
                 PIECE_PATH, PieceRequest(study=self._study, name=name, listed=listed, offset=offset)

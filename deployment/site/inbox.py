@@ -24,6 +24,8 @@ class _Notices(Schema):
 
 @dataclass(frozen=True)
 class Inbox:
+    """It is kept in the home, so commands and the console see the same plans."""
+
     home: Home
 
     def notices(self) -> dict[str, Notice]:
@@ -43,7 +45,8 @@ class Inbox:
         wanted = [self._plan_file(notice.digest) for notice in notices if not notice.has_ended]
         for path in set(self._folder.glob("*.plan.json")).difference(wanted):
             path.unlink(missing_ok=True)
-        arrived, faults = [], []
+        arrived = []
+        faults = []
         for notice in notices:
             if not notice.has_ended and not self._plan_file(notice.digest).exists():
                 try:
@@ -76,7 +79,8 @@ class Inbox:
 
     def find(self, study: str | None) -> Plan:
         """By the study's name or the start of its id. With neither, the only plan that waits."""
-        notices, unapproved = self.notices(), self.unapproved()
+        notices = self.notices()
+        unapproved = self.unapproved()
         found = [
             plan
             for plan in (unapproved if study else self.waiting())

@@ -30,13 +30,15 @@ MIN_VALIDITY = timedelta(days=30)
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
+    """What one check found: all is well, or what to mend."""
+
     topic: str
     ok: bool
     text: str
 
 
-def check_site(home: Home) -> Iterator[Finding]:
+def check_site(home: Home) -> Iterator[CheckResult]:
     """Every check runs, whatever the others found."""
     checks = {topic: partial(check, home) for topic, check in _CHECKS.items()}
     for study in home.studies():
@@ -45,9 +47,9 @@ def check_site(home: Home) -> Iterator[Finding]:
             checks[f"study {study[:12]}"] = partial(_study, home, study)
     for topic, check in checks.items():
         try:
-            yield Finding(topic, True, check())
+            yield CheckResult(topic, True, check())
         except (FedwardError, OSError) as error:
-            yield Finding(topic, False, str(error))
+            yield CheckResult(topic, False, str(error))
 
 
 def check_plan_here(home: Home, plan: Plan, catalogue: Catalogue) -> None:

@@ -26,6 +26,8 @@ from fedward_core.text import printable
 
 
 class Resident:
+    """It answers the coordinator's messages one at a time, and keeps in touch meanwhile."""
+
     def __init__(self, home: Home, link: Uplink) -> None:
         self._home = home
         self._link = link
@@ -118,7 +120,7 @@ def serve(home: Home, *, console_port: int = 0, metrics_at: Endpoint | None = No
         lifetime.rotating_logs(home.folder),
     ):
         lifetime.announce_console(address, "fedward site console HOME")
-        (home.folder / "progress.json").unlink(missing_ok=True)  # A site that was killed leaves it.
+        home.progress_file.unlink(missing_ok=True)  # A site that was killed leaves it.
         try:
             Resident(home, link).serve()
         finally:

@@ -21,6 +21,8 @@ from fedward_core.errors import PlanError, PolicyError, UnreachableError
 
 @dataclass(frozen=True)
 class GatewayRoute:
+    """It opens every connection that a site makes to the coordinator."""
+
     gateway: Endpoint
     proxy: httpx.Proxy | None
 
@@ -67,7 +69,8 @@ class GatewayRoute:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        incoming = ssl.MemoryBIO()
+        outgoing = ssl.MemoryBIO()
         tls = context.wrap_bio(incoming, outgoing, server_hostname=self.gateway.host)
         reader, writer = await self._reach()
         with closing(writer):

@@ -16,12 +16,14 @@ _CONSORTIUM = "consortium.json"
 
 
 def create_home(folder: Path, settings: SiteSettings) -> Home:
+    """A new home, with its TLS key."""
     home = Home.create(folder, settings)
     certificates.make_key(home.folder)
     return home
 
 
 def open_home(folder: Path) -> Home:
+    """A real site's home. A simulation's is refused."""
     home = Home(folder.resolve())
     if home.settings.simulated:
         raise StudyError(f"{folder} belongs to a simulation. Make a home with `fedward site init`.")
@@ -35,10 +37,12 @@ def join(home: Home, consortium: Consortium) -> None:
 
 
 def has_joined(home: Home) -> bool:
+    """Whether the site has chosen a coordinator."""
     return (home.folder / _CONSORTIUM).exists()
 
 
 def consortium_of(home: Home) -> Consortium:
+    """The coordinator that the site calls."""
     if not (path := home.folder / _CONSORTIUM).exists():
         raise StudyError(f"{home.folder} has joined no consortium. See `fedward site join`.")
     return Consortium.load(path)
@@ -67,6 +71,7 @@ def approved_plans(home: Home) -> list[Plan]:
 
 
 def read_plan(home: Home, path: Path) -> Plan:
+    """A plan from a file, if the site's own coordinator issued it."""
     plan = Plan.load(path)
     if plan.coordinator != consortium_of(home).party:
         raise PolicyError(
@@ -97,6 +102,7 @@ def catalogue_for(home: Home, plan: Plan) -> Catalogue:
 
 
 def names_data(home: Home) -> bool:
+    """Whether site.yaml names any images."""
     data = home.settings.data
     return any((data.path, data.medmnist, data.generated))
 

@@ -26,6 +26,8 @@ _RECENT_PARTS = 2
 
 
 class LoggedReason(Schema):
+    """An entry of the site's journal."""
+
     time: float
     """In seconds since 1970."""
     reason: str
@@ -35,6 +37,8 @@ class LoggedReason(Schema):
 
 
 class BudgetStatus(Schema):
+    """The site's budget over all its studies."""
+
     spent: float | None
     with_reserved: float | None
     """The ε spent, and the ε once open studies have spent what they reserved. None if no ε holds."""
@@ -46,6 +50,8 @@ class BudgetStatus(Schema):
 
 
 class StudyAtSite(Schema):
+    """A study or a waiting plan, as this site knows it."""
+
     name: str
     study: str
     digest: str
@@ -79,7 +85,8 @@ class SiteStatus(Schema):
 
     @classmethod
     def of(cls, home: Home) -> Self:
-        journal, running = home.folder / "log.jsonl", is_running(home.folder)
+        journal = home.folder / "log.jsonl"
+        running = is_running(home.folder)
         contact = next(newest_first(journal, "connected", "disconnected"), None)
         refusal = next(newest_first(journal, "refused", parts=_RECENT_PARTS), None)
         releases = reversed(list(newest_first(journal, "released", parts=_RECENT_PARTS)))

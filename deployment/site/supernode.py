@@ -24,9 +24,12 @@ class SuperNode:
     """With `--isolation process` it starts nothing itself, and hands tasks only to the holder of a secret."""
 
     def __init__(self, home: Home, link: Uplink) -> None:
-        self._home, self._link = home, link
-        self._secret, self._port = secrets.token_bytes(32), 0
-        self._running, self._turn = ExitStack(), threading.Lock()
+        self._home = home
+        self._link = link
+        self._secret = secrets.token_bytes(32)
+        self._port = 0
+        self._running = ExitStack()
+        self._turn = threading.Lock()
         self._process: Popen[bytes] | None = None
         self._superlink: str | None = None
 
@@ -37,11 +40,13 @@ class SuperNode:
                 self._running.close()
                 self._superlink = self._process = None
                 if superlink:
-                    self._process, self._superlink = self._start(), superlink
+                    self._process = self._start()
+                    self._superlink = superlink
 
     def take_task(self) -> None:
         """Answer the waiting message, if there is one."""
-        process, port = self._process, self._port
+        process = self._process
+        port = self._port
         try:
             self._take_task(port)
         except Exception:

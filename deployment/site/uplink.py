@@ -23,7 +23,7 @@ from deployment.link.greetings import (
     Welcome,
     dealer_tunnel,
 )
-from deployment.link.transport import Request, Response
+from deployment.link.transport import HttpRequest, Response
 from deployment.site.route import GatewayRoute
 from deployment.site.setup import consortium_of
 from fedward_core import loopback
@@ -102,7 +102,7 @@ class Uplink:
         self._servers.append(self._loop.call(asyncio.start_server(attend, sock=loopback.own_user_listener())))
         return self._servers[-1].sockets[0].getsockname()[1]
 
-    async def _for_supernode(self, request: Request) -> Response:
+    async def _for_supernode(self, request: HttpRequest) -> Response:
         if request.method != "POST" or not request.target.startswith(FLEET_PREFIX):
             return Response(HTTPStatus.NOT_FOUND)
         if request.target == f"{FLEET_PREFIX}get-fab":
@@ -139,6 +139,7 @@ class Uplink:
 
 @contextmanager
 def uplink(home: Home) -> Iterator[Uplink]:
+    """The site's connection to its coordinator, for the length of the block."""
     with transport.background_loop() as loop:
         link = Uplink(home, loop)
         try:
