@@ -26,14 +26,24 @@ def own_consortium(tmp_path):
         yield consortium
 
 
+def _make(consortium):
+    consortium.fedward("hub", f"coordinator init hub {consortium.address}")
+    for site in ("north", "south"):
+        consortium.add(site, max_epsilon_total=10)
+    consortium.issue("first", JOINT)
+    return consortium
+
+
 @pytest.fixture
 def made(own_consortium):
     """Two admitted sites and an issued plan. Nothing is running."""
-    own_consortium.fedward("hub", f"coordinator init hub {own_consortium.address}")
-    for site in ("north", "south"):
-        own_consortium.add(site, max_epsilon_total=10)
-    own_consortium.issue("first", JOINT)
-    return own_consortium
+    return _make(own_consortium)
+
+
+@pytest.fixture(scope="session")
+def unchanged(tmp_path_factory):
+    """The same, shared by tests that change nothing."""
+    return _make(Consortium(tmp_path_factory.mktemp("unchanged")))
 
 
 @pytest.fixture

@@ -145,7 +145,7 @@ def test_a_site_sees_that_its_key_was_substituted(made):
         ("issue hub new kind=joint", "classes must be"),
         (f"issue hub new {JOINT} data.path=x", "is for simulations"),
         (f"issue hub new {JOINT} --site west", "not one of the admitted sites"),
-        (f"issue hub new {JOINT} model.name=hf-hub:someone/model", "not a model that fedward or timm knows"),
+        (f"issue hub new {JOINT} model.name=no_such_net", "not a model that fedward or timm knows"),
         (f"issue hub new {JOINT} start_from.all={'a' * 64} --rehearsal", "no model of real patients"),
         ("amend hub first north", "share the name"),
         ("proceed hub none", "no study"),
@@ -155,9 +155,9 @@ def test_a_site_sees_that_its_key_was_substituted(made):
         ("status nowhere", "not a coordinator's"),
     ],
 )
-def test_a_mistake_is_explained_and_issues_nothing(made, line, complaint):
-    assert complaint in made.fedward("hub", f"coordinator {line}", status=1)
-    assert CoordinatorHome(made.hub).runs() == [made.run("first")]
+def test_a_mistake_is_explained_and_issues_nothing(unchanged, line, complaint):
+    assert complaint in unchanged.fedward("hub", f"coordinator {line}", status=1)
+    assert CoordinatorHome(unchanged.hub).runs() == [unchanged.run("first")]
 
 
 def test_a_dealer_elsewhere_is_named_in_the_plan_and_serves_only_plans_that_name_it(made):
@@ -233,7 +233,7 @@ def test_preflight_names_every_fault_and_its_remedy(made):
 
 def test_an_open_tunnel_closes_when_its_site_is_shut_out(gateway):
     with uplink(gateway.home("north")) as link:
-        address = "127.0.0.1", int(link.services().rpc.rpartition(":")[2])
+        address = "127.0.0.1", link.services().dealer_port
         with socket.create_connection(address, 30) as tunnel:
             tunnel.sendall(b"ping")
             assert tunnel.recv(4) == b"ping"

@@ -60,7 +60,7 @@ def test_joining_greeting_and_tunnels_go_through_the_proxy(gateway, monkeypatch)
         before = log.read_text().count(f"CONNECT {gateway.address}")
         with (
             uplink(gateway.home("north")) as link,
-            socket.create_connection(("127.0.0.1", urlsplit(link.services().rpc).port), 30) as tunnel,
+            socket.create_connection(("127.0.0.1", link.services().dealer_port), 30) as tunnel,
         ):
             tunnel.sendall(b"ping")
             assert tunnel.recv(4) == b"ping"
