@@ -92,7 +92,7 @@ def compare_exact(task: Task, scored: Scored, *, wobble: float | None = None) ->
         redrawn = [answered(task.probabilities(logits + change)) for change in scored.noise]
 
     def measure(metric: Metric) -> Measure:
-        noise = _deviation(redrawn, metric) if redrawn else wobble if metric == "accuracy" else None
+        noise = _deviation(redrawn, metric) if redrawn else wobble if metric != "auc" else None
 
         def gain(name: str) -> Estimate | None:
             found = models[name].gain_over(models[ALONE], metric) if {name, ALONE} <= models.keys() else None
