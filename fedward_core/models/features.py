@@ -179,7 +179,7 @@ def _usual_taps(name: str, depth: int) -> tuple[int, ...]:
         return tuple(range(depth))[-2:]
     # The last blocks of a ViT that was trained on ImageNet's labels add nothing for medical images. Those of a
     # model from the field itself may be what counts.
-    twelfths = (5, 9) if "augreg" in name else (6, 12)
+    twelfths = (5, 8) if "augreg" in name else (6, 12)
     return tuple(depth * share // 12 - 1 for share in twelfths)
 
 

@@ -6,7 +6,7 @@ The notes are in the user's cache folder. They hold nothing about any image, and
 import hashlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from platformdirs import user_cache_path
 
@@ -14,11 +14,13 @@ from fedward_core.files import write_atomically
 from fedward_core.schema import Schema
 from fedward_core.settings import ModelSettings, Pin
 
+_VERSION = 2
+"""Raise it when the fields change, or how a backbone's usual blocks are chosen."""
+
 
 class Outline(Schema):
     """All that the rest of a study needs to know of its backbone."""
 
-    format: Literal[1] = 1
     mean: tuple[float, ...]
     std: tuple[float, ...]
     width: int
@@ -64,4 +66,4 @@ def stamp_of(file: Path | None) -> tuple[int, ...]:
 def _path(settings: ModelSettings) -> Path:
     shaping = {"name", "pretrained", "weights_sha256", "image_size", "feature_blocks", "pooling", "focus"}
     key = hashlib.sha256(settings.model_dump_json(include=shaping).encode()).hexdigest()
-    return user_cache_path("fedward") / "backbones" / f"{key[:32]}.json"
+    return user_cache_path("fedward") / "backbones" / f"v{_VERSION}-{key[:32]}.json"
