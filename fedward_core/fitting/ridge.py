@@ -1,7 +1,7 @@
 """Fitting a model's last linear layer to one site's cases, with the penalty chosen on that site's own data.
 
 It is logistic regression with a ridge penalty on standardised features, solved along their main directions.
-The constants were chosen on folds of HAM10000's training split, and checked on histology and radiographs.
+The constants were chosen on HAM10000's training and validation splits, and checked on histology and radiographs.
 """
 
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ import torch
 from fedward_core.fitting.lbfgs import minimise
 from fedward_core.tasks import Task
 
-KEPT_OF_SHARED = 0.6
+KEPT_OF_SHARED = 0.8
 """An adapted layer starts from this share of the shared model's logits.
 
-Less suits the site's own patients a little better, and more suits other patients and rare classes.
+On validation images, a smaller share gained nothing on a site's own patients, and lost on others and rare classes.
 """
 _PENALTIES = (30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 _ENOUGH_TO_VALIDATE = 80
