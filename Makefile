@@ -1,7 +1,7 @@
 PYTHON ?= python3
 # `make demo TORCH=cpu` installs PyTorch's CPU build, which is several gigabytes smaller.
 TORCH ?=
-BENCHMARKS ?= he mpc training features overhead scale ledger data cases deployment
+BENCHMARKS ?= study he mpc training features overhead scale ledger data cases deployment
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 INSTALL_TORCH := $(if $(TORCH),$(INSTALL) --no-deps torch torchvision --index-url https://download.pytorch.org/whl/$(TORCH))

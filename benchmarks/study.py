@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of each study but the first one on the data")
     arguments = parser.parse_intermixed_args()
     joint = ["study=joint", *arguments.settings]
-    studies = {"demo": ([], arguments.repeats)}
+    studies: dict[str, tuple[list[str], int]] = {"demo": ([], arguments.repeats)}
     if arguments.settings:
         studies |= {"first": (joint, 1), "cached": (joint, arguments.repeats)}
     results = {}

@@ -61,7 +61,7 @@ class HistogramSum:
 
     def _noise(self, rows: int, unconfirmed: Collection[str] = ()) -> LateNoise:
         mechanism, sites = histogram_mechanism(self.plan, rows), list(map(self.plan.member, self.mask_keys))
-        noise = mechanism and Schedule(self.plan).placement.late_noise(mechanism, sites, unconfirmed)
+        noise = Schedule(self.plan).placement.late_noise(mechanism, sites, unconfirmed) if mechanism else None
         assert noise is not None, "Only a study that shares its noise sums the histograms."
         return noise
 
