@@ -37,7 +37,7 @@ def noise_warning(sites: Sequence[Site], parameters: int) -> str | None:
     if (usual := total * priors.mean()) < needed:
         return (
             f"The data is too small for ε = {epsilon:g}: it has {usual:,.0f} training {unit}s per class, and the noise "
-            f"calls for about {needed:,.0f}. Expect the model to lose 5 points or more, and runs to differ by several. "
+            f"calls for about {needed:,.0f}. Expect the noise to cost several points, and runs to differ by as much. "
             "Add data or raise privacy.epsilon."
         )
     if rare := [

@@ -76,7 +76,7 @@ def verdict_on(gain: Estimate | None) -> Verdict | None:
 def compare_exact(task: Task, scored: Scored, *, wobble: float | None = None) -> Comparison:
     """The gains are paired, since all models answered the same patients.
 
-    `wobble` is the effect of the privacy noise on accuracy, for a model whose `scored.noise` is unknown.
+    `wobble` is the effect of the privacy noise on an accuracy, for a model whose `scored.noise` is unknown.
     """
     if not len(scored.labels):
         return Comparison(exact=True, images=0)
