@@ -38,7 +38,7 @@ def opened_with(identities, frames):
     return routes
 
 
-@pytest.mark.parametrize("others", [{}, {"south": ["south-1"]}])
+@pytest.mark.parametrize("others", [{}, pytest.param({"south": ["south-1"]}, marks=pytest.mark.slow)])
 def test_recorded_traffic_stays_closed_to_a_thief_of_every_long_term_key(consortium, monkeypatch, others):
     frames, single_use, send = set(), [], wire.Wire.send
 

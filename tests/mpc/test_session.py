@@ -346,6 +346,7 @@ else:
 """
 
 
+@pytest.mark.slow
 def test_separate_processes_without_torch_survive_a_killed_owner(consortium, tmp_path):
     for name, identity in {"dealer": consortium.dealer_identity, **consortium.identities}.items():
         identity.save(tmp_path / f"{name}.key")
