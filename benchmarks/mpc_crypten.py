@@ -107,7 +107,11 @@ class _Encrypted(fx.Interpreter):
         self._lean = lean
         weights = {name: value.detach() for name, value in model.named_parameters()}
         for name, norm in model.named_modules():
-            if isinstance(norm, nn.BatchNorm2d) and norm.running_var is not None:
+            if (
+                isinstance(norm, nn.BatchNorm2d)
+                and norm.running_var is not None
+                and norm.running_mean is not None
+            ):
                 weights[f"{name}.weight"] = factor = norm.weight / (norm.running_var + norm.eps).sqrt()
                 weights[f"{name}.bias"] = norm.bias - factor * norm.running_mean
         self._shares = {
