@@ -36,7 +36,8 @@ def plan_for(keys: list[Identity], **settings: object) -> Plan:
     first, *parties = ({"address": key.address, "public_key": key.public_key} for key in keys)
     values = {
         "salt": secrets.token_hex(32),
-        "settings": {"classes": ["x", "y"], "training": {"learning_rate": 0.1}} | settings,
+        "settings": {"classes": ["x", "y"], "training": {"learning_rate": 0.1}, "privacy": {"noise": "sites"}}
+        | settings,
         "coordinator": first,
         "contract": 2,
         "founders": [

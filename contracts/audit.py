@@ -190,6 +190,7 @@ class _Auditor:
             covered = "the study, its status, models, weights and guarantee" + (
                 ", rounds and ε" if whole else ""
             )
+            earlier_faults = len(self.faults)
             self.prove(
                 f"summary.json agrees with the ledger on {covered}.", *(c(history, summary) for c in checks)
             )
@@ -199,7 +200,7 @@ class _Auditor:
                 )
             elif is_signed_by(history.plan.coordinator.address, self.run.path):
                 self.proved.append("All of summary.json is as the coordinator signed it.")
-            else:
+            elif len(self.faults) == earlier_faults:  # Otherwise a fault already names the altered value.
                 self.faults.append("summary.json was altered: it is not what the coordinator signed.")
 
     def check_anchors(self, marks: Sequence[Mark], chains: Chains, node: Node | None) -> None:

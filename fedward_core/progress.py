@@ -29,6 +29,7 @@ class Progress:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._round_seconds: list[float] = []
+        self._last_phase: str | None = None
         self._bars = ExitStack()
         self._bar: Bar | None = None
 
@@ -41,7 +42,10 @@ class Progress:
     def __call__(self, event: Event) -> None:
         if event.kind == "phase" and event.phase == "train" and event.round:
             self._show_round(event, event.round)
+        elif event.kind == "phase" and event.phase == self._last_phase == "keys":
+            pass  # Each group of an ensemble shares a key of its own.
         elif event.kind == "phase":
+            self._last_phase = event.phase
             self._print(_PHASES[event.phase or "train"], duration(event.seconds), self._spent(event))
         elif event.kind not in ("completed", "failed"):  # The caller reports those.
             print(printable(event.text), flush=True)

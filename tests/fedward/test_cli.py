@@ -19,7 +19,10 @@ def test_existing_out_is_never_overwritten(tmp_path, capsys):
         (["round=3"], 'Did you mean "rounds"'),
         (["data.path=no/such/labels.csv"], "not a file or a folder"),
         (["study=joint"], "data.path"),
-        (["data.generated=100", "ensemble.models=[test_vit]", "model.image_size=32"], "encrypt"),
+        (
+            ["data.generated=100", "ensemble.models=[swin_tiny_patch4_window7_224]", "model.image_size=64"],
+            "encrypt",
+        ),
     ],
 )
 def test_refused_study_names_its_cause_and_leaves_nothing(tmp_path, capsys, overrides, cause):

@@ -103,7 +103,7 @@ def test_demo_learns_contacts_nobody_and_leaves_nothing_running(tmp_path, user):
     assert not list((tmp_path / "home").iterdir())
     (run,) = (tmp_path / "runs").iterdir()
     summary = json.loads((run / "summary.json").read_text())
-    assert (summary["format"], summary["status"], len(summary["ensemble"]["weights"])) == (1, "completed", 3)
+    assert (summary["format"], summary["status"], len(summary["ensemble"]["weights"])) == (2, "completed", 3)
     assert summary["test"]["accuracy"] > 0.6  # Guessing scores 0.25.
     assert 7.9 < summary["privacy"]["epsilon"] <= 8
     assert (run / "report.html").exists()

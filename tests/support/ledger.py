@@ -66,6 +66,7 @@ class Study:
             "contract": contract,
             "added": self._members(added or {}),
         }
+        values["settings"]["privacy"] = {"noise": "sites"} | values["settings"].get("privacy", {})
         self.plan = Plan.parse(values, source="test")
         for url in (rpc, *self.plan.settings.ledger.hospital_rpc.values()):
             for key in self.keys.values():
