@@ -36,12 +36,15 @@ def cores_per_site(sites: int) -> int:
 
 @contextmanager
 def side_by_side(sites: int) -> Iterator[Callable[[], None]]:
-    """Yields what each site's thread calls first, so that PyTorch uses only that site's part of the cores."""
+    """Yields what each site's thread calls first, so that each site uses only its part of the cores."""
     import torch
+    from threadpoolctl import threadpool_limits
 
     before = torch.get_num_threads()
+    cores = min(before, cores_per_site(sites))
     try:
-        yield lambda: torch.set_num_threads(min(before, cores_per_site(sites)))
+        with threadpool_limits(cores, user_api="blas"):
+            yield lambda: torch.set_num_threads(cores)
     finally:
         torch.set_num_threads(before)
 

@@ -44,11 +44,10 @@ def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
         return _gaussian_epsilon(
             math.sqrt(sum(count / noise**2 for (_, noise), count in steps.items())), delta
         )
-    orders, curve = _useful_part_of_curve(steps, delta)
     with warnings.catch_warnings(
         action="ignore"
     ):  # At the first or last order the bound is loose, but holds.
-        return max(0.0, float(analysis("rdp").get_privacy_spent(orders=orders, rdp=curve, delta=delta)[0]))
+        return max(0.0, _renyi_epsilon(steps, delta))
 
 
 @lru_cache(maxsize=4096)
@@ -77,22 +76,24 @@ def _gaussian_epsilon(mu: float, delta: float) -> float:
     return float(gdp.eps_from_mu(mu=mu, delta=delta))
 
 
-def _useful_part_of_curve(
-    steps: Counter[tuple[float, float]], delta: float
-) -> tuple[list[float], list[float]]:
-    """The Rényi divergence at each order, up to where it alone exceeds an ε that a lower order gives.
+def _renyi_epsilon(steps: Counter[tuple[float, float]], delta: float) -> float:
+    """The least ε over all orders.
 
-    It never falls as the order rises, and high orders are slow to compute.
+    High and fractional orders are slow to compute. The divergence never falls as the order rises, so an order is
+    passed over if it would lose even with the divergence of a whole order below it.
     """
-    orders, curve, best = [], [], math.inf
-    for order in _ORDERS:
-        divergence = sum(count * _divergence(rate, noise, order) for (rate, noise), count in steps.items())
-        orders.append(order)
-        curve.append(divergence)
-        best = min(best, divergence - math.log(delta) / (order - 1))
-        if divergence > best + 1:
-            break
-    return orders, curve
+
+    def epsilon_at(order: float, divergence: float) -> float:
+        return float(analysis("rdp").get_privacy_spent(orders=[order], rdp=[divergence], delta=delta)[0])
+
+    best, known = math.inf, {1.0: 0.0}
+    for order in sorted(_ORDERS, key=lambda order: order % 1 > 0):
+        if epsilon_at(order, max(value for lower, value in known.items() if lower < order)) < best:
+            known[order] = sum(
+                count * _divergence(rate, noise, order) for (rate, noise), count in steps.items()
+            )
+            best = min(best, epsilon_at(order, known[order]))
+    return best
 
 
 @lru_cache(maxsize=2**16)
