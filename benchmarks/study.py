@@ -43,8 +43,14 @@ class Side:
         out = self.scratch / f"run-{next(_RUN_NUMBERS)}"
         command = [sys.executable, "-P", "-m", "fedward", "simulate", *settings, f"out={out}"]
         started = time.perf_counter()
-        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+        # Ray's workers import from the working directory first, so it must not be the other side's code.
+        subprocess.run(command, cwd=self.code, env=env, check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - started
+
+
+def with_absolute_path(setting: str) -> str:
+    key, _, value = setting.partition("=")
+    return f"{key}={Path(value).absolute()}" if key == "data.path" else setting
 
 
 def check_out(ref: str, folder: Path) -> Path:
@@ -71,7 +77,7 @@ def main() -> None:
     parser.add_argument("--ref", default=FIRST_RELEASE, help="the commit to compare with")
     parser.add_argument("--repeats", type=int, default=3, help="of each study but the first one on the data")
     arguments = parser.parse_intermixed_args()
-    joint = ["study=joint", *arguments.settings]
+    joint = ["study=joint", *map(with_absolute_path, arguments.settings)]
     studies: dict[str, tuple[list[str], int]] = {"demo": ([], arguments.repeats)}
     if arguments.settings:
         studies |= {"first": (joint, 1), "cached": (joint, arguments.repeats)}

@@ -78,6 +78,7 @@ def drop(
     for plan, kept, count in changes:
         if count:
             kept.save(home.files_of(plan.study_id).catalogue_file)
+            home.files_of(plan.study_id).draft_file.unlink(missing_ok=True)
             home.log("dropped", study=plan.study_id, images=count, named=list(tests))
     return [(plan, count) for plan, _, count in changes]
 

@@ -156,9 +156,8 @@ def evaluate(site: Site, _: Evaluate, __: bytes | None) -> Answer:
 def sum_scores(site: Site, instruction: SumScores, _: bytes | None) -> Answer:
     if (scored := Scored.load(site.folder)) is None:
         raise StudyError("The site has not scored the finished model yet.")
-    is_current = len(scored.labels) == len(
-        site.catalogue.split("test")
-    )  # A patient may have been dropped since.
+    # A patient may have been dropped since.
+    is_current = len(scored.labels) == len(site.catalogue.split("test"))
     probabilities = scored.probabilities if is_current else scoring.score_test_split(site)
     names = FEDERATED, BALANCED
     rows = releases.masked_test_histograms(

@@ -231,7 +231,7 @@ class Home:
     def _vouches(confirmed: dict[str, str | None], party: Party) -> bool:
         if _keys_of(party) not in confirmed:
             return False
-        return not isinstance(party, Member) or confirmed[_keys_of(party)] in (None, party.hospital)
+        return not isinstance(party, Member) or confirmed[_keys_of(party)] == party.hospital
 
     def _approved_accounts(self) -> list[Account]:
         """What release 0.1 approved here, which its budget did not record. It logged withdrawals."""

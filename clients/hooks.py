@@ -42,9 +42,8 @@ def require_approval(message: Message, context: Context, call_next: ClientAppCal
         require_in_force(site.home, site.plan, site.member)
     except PolicyError:
         if site.has_joined and standing_of(site.home, site.plan) == "withdrawn":
-            with suppress(
-                FedwardError
-            ):  # The ledger never heard of it, or has forgotten, and the others wait.
+            # The ledger never heard of it, or has forgotten, and the others wait.
+            with suppress(FedwardError):
                 site.ledger.withdraw()
         raise
     readiness.require_current_home(site)

@@ -53,7 +53,8 @@ def _load(site: Site) -> None:
                 continue
             if group == own:
                 for split in SPLITS:
-                    examples_of(site, split)
+                    with bars.labelled(f"{site.member.name}, {split}"):
+                        examples_of(site, split)
             else:  # Another hospital's head is asked about this site's features from that hospital's backbone.
                 held_out = site.catalogue.split("val").images + site.catalogue.split("test").images
                 Inputs(model_of(site, group), held_out, site.home.cache)

@@ -73,9 +73,8 @@ def _fit(site: Site) -> dict[str, FinishedModel]:
     def alone(refitter: Refitter, _: LinearLayer) -> LinearLayer:
         return refitter.alone()
 
-    if (
-        settings.kind == "ensemble" and model.backbone is None
-    ):  # The hospital's own model saw no other's images.
+    # The hospital's own model saw no other's images.
+    if settings.kind == "ensemble" and model.backbone is None:
         return {ALONE: _tuned(site, shared, alone, train=settings.ensemble.retrain_alone)}
     models = {ALONE: _tuned(site, _untrained(site), alone, train=True, unseen=True)}
     if settings.kind == "joint":

@@ -1,5 +1,7 @@
 """The secrets that a site shares with each other site of a study, from which its masks come."""
 
+import hmac
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -40,7 +42,12 @@ class Pairs:
     def _secret(self, private: PrivateKey, peer: str, key: MaskKey) -> bytes:
         if (peer, key) not in self._secrets:
             key.verify(self._plan, self._plan.member(peer))
-            self._secrets[peer, key] = Box(private, PublicKey(bytes.fromhex(key.public))).shared_key()
+            shared = Box(private, PublicKey(bytes.fromhex(key.public))).shared_key()
+            # A member can announce another's key as its own. Without the names, this site would then add and
+            # subtract one and the same mask.
+            self._secrets[peer, key] = hmac.digest(
+                shared, json.dumps(sorted([self._site, peer])).encode(), "sha256"
+            )
         return self._secrets[peer, key]
 
     def _keys(self) -> tuple[PrivateKey, MaskKey]:

@@ -16,6 +16,7 @@ def end_study(home: Home, plan: Plan, standing: StudyStanding) -> None:
     """Release nothing more in this study, for good, and free what it had reserved. It may safely be repeated."""
     before = standing_of(home, plan)
     home.budget_for(plan).close(plan.study_id, standing)
+    home.files_of(plan.study_id).draft_file.unlink(missing_ok=True)
     if standing_of(home, plan) != before:
         home.log("withdrew" if standing == "withdrawn" else standing, study=plan.study_id)
 

@@ -69,9 +69,8 @@ def _checked(site: Site, content: bytes, refusals: Refusals) -> Verified:
     except IntegrityError as error:
         refusals.add(site.files.refusals_file, digest, round_)
         if site.member.trains:
-            with suppress(
-                LedgerError
-            ):  # Others may have settled it either way. The site's own refusal stands.
+            # Others may have settled it either way. The site's own refusal stands.
+            with suppress(LedgerError):
                 site.ledger.refuse(site.group, round_, digest)
         raise BadSumError(f"The sum of round {round_} is refused. {error}") from None
 

@@ -32,6 +32,5 @@ def _settings(size: int, window: Window | None, *, most: int) -> ModelSettings:
     if not isinstance(size, int | np.integer) or not 1 <= size <= most:
         raise DataError(f"size is {size!r}. Give a whole number of pixels from 1 to {most}.")
     model = ModelSettings.parse({"decoding": NEWEST.version, "window": window}, source="The arguments")
-    return model.model_copy(
-        update={"image_size": int(size)}
-    )  # Any size can be looked at, not just a model's.
+    # Any size can be looked at, not just a model's.
+    return model.model_copy(update={"image_size": int(size)})

@@ -7,10 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fedward_core.files import write_atomically
 from fedward_core.schema import Schema
@@ -24,6 +24,7 @@ QUIET_SECONDS = 1.5
 SECONDS_BETWEEN_LINES = 30.0
 
 _MIRROR: ContextVar[Path | None] = ContextVar("mirror", default=None)
+_LABEL: ContextVar[str] = ContextVar("label", default="")
 _HIDDEN: ContextVar[bool] = ContextVar("hidden", default=False)
 
 
@@ -87,11 +88,12 @@ class Bar:
     """Call it with the number of items just finished. Several threads may do so."""
 
     def __init__(self, title: str, total: int, done: int = 0) -> None:
-        self._title = printable(title)
+        self._title = printable(_LABEL.get() + title)
         self._total = total
-        self.done = self._done_before = done
-        self._started = self._last_mirrored = time.monotonic()
-        self._next_line = self._started + 2 * QUIET_SECONDS
+        self.done = done
+        self._first: tuple[float, int] | None = None
+        self._last_mirrored = time.monotonic()
+        self._next_line = self._last_mirrored + 2 * QUIET_SECONDS
         self._mirror = _MIRROR.get()
         self._hidden = _HIDDEN.get()
         self._task: TaskID | None = None
@@ -101,18 +103,17 @@ class Bar:
         with self._lock:
             self.done += items
             now = time.monotonic()
-            if now - self._started < QUIET_SECONDS:
+            if self._first is None:  # Setting up is no guide to the time left, so the clock starts here.
+                self._first = now, self.done
+            if now - self._first[0] < QUIET_SECONDS:
                 return
             if self._mirror and now - self._last_mirrored >= 1:
                 self._last_mirrored = now
                 work = Work(title=self._title, done=self.done, total=self._total)
                 write_atomically(self._mirror, work.model_dump_json(), durable=False)
             if not self._hidden:
-                seconds_left = (
-                    (now - self._started)
-                    * max(self._total - self.done, 0)
-                    / max(self.done - self._done_before, 1)
-                )
+                seconds_each = (now - self._first[0]) / max(self.done - self._first[1], 1)
+                seconds_left = seconds_each * max(self._total - self.done, 0)
                 self._show(now, f"{duration(seconds_left)} left   {remark}".rstrip())
 
     def close(self) -> None:
@@ -144,21 +145,25 @@ def track(title: str, total: int, *, done: int = 0) -> Iterator[Bar]:
         bar.close()
 
 
-@contextmanager
-def mirrored(path: Path) -> Iterator[None]:
+def mirrored(path: Path) -> AbstractContextManager[None]:
     """Bars begun in this block also write to `path`, for another process on this machine to show."""
-    token = _MIRROR.set(path)
-    try:
-        yield
-    finally:
-        _MIRROR.reset(token)
+    return _setting(_MIRROR, path)
+
+
+def hidden(hide: bool = True) -> AbstractContextManager[None]:
+    """Bars begun in this block print nothing."""
+    return _setting(_HIDDEN, hide)
+
+
+def labelled(label: str) -> AbstractContextManager[None]:
+    """Bars begun in this block say whose or which work they show."""
+    return _setting(_LABEL, f"{label}: ")
 
 
 @contextmanager
-def hidden(hide: bool = True) -> Iterator[None]:
-    """Bars begun in this block print nothing."""
-    token = _HIDDEN.set(hide)
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _HIDDEN.reset(token)
+        variable.reset(token)

@@ -68,6 +68,12 @@ class BudgetError(FedwardError):
     code = "budget-spent"
 
 
+class RestoredError(BudgetError):
+    """A site's home is older than what the site has done, until its operator has recovered it."""
+
+    code = "needs-recovery"
+
+
 class StaleError(FedwardError):
     """A site has answered this round on other terms, and may not answer it again."""
 

@@ -170,7 +170,7 @@ class ModelSettings(Schema):
     views: Annotated[Literal[1, 2, 4], _WHOLE_NUMBER] = 1
     """With `train: head`, how many flips of each image the features are averaged over."""
     centre: bool = False
-    """Subtract the study's private mean from the features. Only for a joint study's linear head."""
+    """Subtract the study's private mean from the features. Only for a linear head."""
 
     @property
     def is_3d(self) -> bool:
@@ -330,7 +330,7 @@ class StudySettings(Schema):
     classes: tuple[str, ...] = ()
     """The class names, in order. A simulation reads them from the data if empty."""
     task: str = "multiclass"
-    """What a label is. `multiclass` is one class for each case."""
+    """What a label is: one class (`multiclass`), several findings (`multilabel`) or a grade (`ordinal`)."""
     start_from: dict[str, Hex32] = Field(default_factory=dict)
     """Final models of earlier studies to continue from, as `{group: model id}`. A joint group is `all`."""
     about: AboutSettings = AboutSettings()
@@ -397,10 +397,10 @@ class StudySettings(Schema):
                 raise ValueError(
                     "All models read the same cases. Set input under model, not in ensemble.models."
                 )
-            fits = (model.train, model.head, self.kind) == ("head", "linear", "joint")
+            fits = (model.train, model.head) == ("head", "linear")
             if model.centre and (not fits or self.privacy.site_level):
                 raise ValueError(
-                    "model.centre needs a linear head on frozen features, in a joint study without privacy.site_level. "
+                    "model.centre needs a linear head on frozen features, without privacy.site_level. "
                     "Set model.centre=false."
                 )
         return self

@@ -64,9 +64,8 @@ def request(run: Path, wish: Wish) -> None:
         raise StudyError(f'"{run.name}" has {state.status}, so there is nothing to {wish}.')
     write_atomically(RunFolder(run).request_file, OperatorRequest(wish=wish).model_dump_json())
     if wish == "cancel" and state.status in ("paused", "failed"):
-        StudyState(round=state.round).save(
-            run
-        )  # The conductor must take it up once more, to close the ledger.
+        # The conductor must take it up once more, to close the ledger.
+        StudyState(round=state.round).save(run)
 
 
 def resume(run: Path) -> None:

@@ -72,11 +72,11 @@ class _WorkersProgress:
             self._bars.pop(key)[0].close()
         for key, done in under_way.items():
             if key not in self._bars:
-                home, title, total = key
+                _, title, total = key
                 stack = ExitStack()
                 self._bars[key] = (
                     stack,
-                    stack.enter_context(track(f"{home.settings.name}: {title}", total, done=done)),
+                    stack.enter_context(track(title, total, done=done)),
                 )
             bar = self._bars[key][1]
             bar(done - bar.done)

@@ -67,10 +67,11 @@ class StudyStrategy(Strategy):
     ) -> Iterable[Message]:
         """Admit late sites, pass on the group keys, see who is ready, and ask for the updates."""
         exchange = self._exchange or Exchange(self.study, grid, "train", server_round)
-        joining.join(exchange, hurried=True)
+        joining.join(exchange, hurried=server_round != self._round_number)
+        for group in self.groups:
+            group.require_trusted()
+            group.provide_keys(grid)
         self._open_rounds(server_round)
-        for round_ in self._rounds.values():
-            round_.group.provide_keys(grid)
         for reply in exchange.ask(call for round_ in self._rounds.values() for call in round_.roll_call()):
             self._round_of(reply.site).note_ready(reply.site)
         return [request for round_ in self._rounds.values() for request in round_.requests()]
@@ -109,7 +110,7 @@ class StudyStrategy(Strategy):
 
     def _train(self, grid: Grid, number: int, config: ConfigRecord) -> ArrayRecord | None:
         """Make round `number` in every group that lacks it, or skip it where it can no longer be made."""
-        if not any(group.trains and group.last_round < number for group in self.groups):
+        if not any(group.lacks_round(number) for group in self.groups):
             return None
         version = None
         exchange = self._exchange = Exchange(self.study, grid, "train", number)
@@ -128,11 +129,10 @@ class StudyStrategy(Strategy):
     def _open_rounds(self, number: int) -> None:
         """A round lasts over all attempts. It begins anew only if its parent was refused, or its key has changed."""
         if number != self._round_number:
-            behind = [group for group in self.groups if group.trains and group.last_round < number]
+            behind = [group for group in self.groups if group.lacks_round(number)]
             self._rounds = {group.name: Round(group, number) for group in behind}
             self._round_number = number
         for name, round_ in self._rounds.items():
-            round_.group.require_trusted()
             if round_.is_outdated():
                 self._rounds[name] = Round(round_.group, number)
 
@@ -162,13 +162,11 @@ class StudyStrategy(Strategy):
             return f"Too few sites have attested the last model of {', '.join(names)}." if names else ""
 
         for _ in patience.attempts(exchange, unfinished):
-            joining.join(exchange)
             for group in self.groups:
                 group.require_trusted()
                 if group.trains and not (group.latest if study.plan.settings.survey else group.has_trained()):
                     raise StudyError(f'Every training round of "{group.name}" was lost. Issue a new plan.')
-                group.provide_keys(grid)
-            exchange.ask(message for group in self.groups for message in group.closing_messages())
+            self._hand_over_models(exchange)
             if not unfinished():
                 break
             for group in self.groups:
@@ -176,10 +174,24 @@ class StudyStrategy(Strategy):
         study.enter("running")
         exchange.finish()
 
+    def _hand_over_models(self, exchange: Exchange, *, hurried: bool = False) -> None:
+        """Send the last version to each site that lacks it. If `hurried`, silent sites are not waited for."""
+        joining.join(exchange, hurried=hurried)
+        for group in self.groups:
+            group.provide_keys(exchange.grid)
+        closing = [message for group in self.groups for message in group.closing_messages()]
+        closed = {
+            reply.site
+            for reply in exchange.ask(closing, optional=set(self.study.attendance.silent) if hurried else ())
+        }
+        for group in self.groups:
+            group.closed_at |= closed
+
     def _evaluate(self, grid: Grid, config: ConfigRecord) -> MetricRecord | None:
         rounds, scores = self.study.plan.settings.rounds, None
         exchange = self._exchange = Exchange(self.study, grid, "evaluate")
-        for _ in patience.attempts(exchange, self._evaluation.shortfall):
+        for attempt in patience.attempts(exchange, self._evaluation.shortfall):
+            self._hand_over_models(exchange, hurried=not attempt)
             requests = self.configure_evaluate(rounds, ArrayRecord(), config, grid)
             scores = self.aggregate_evaluate(rounds, exchange.run(requests))
             if scores is not None or self._evaluation.give_up():

@@ -34,7 +34,7 @@ class HierarchicalEnsemble(StudyStrategy):
         (Stephanie et al., Algorithms 2, 3 and 5). Returns the sites whose counts are on the ledger.
         """
         study = self.study
-        trainers = study.present(tuple(member for member in study.plan.members if member.trains))
+        trainers = tuple(member for member in study.plan.members if member.trains)
         counted = set(study.ledger.counts())
 
         def uncounted() -> str:
@@ -43,13 +43,12 @@ class HierarchicalEnsemble(StudyStrategy):
             return f"No site of {', '.join(sorted(absent))} has published tuning counts." if absent else ""
 
         for attempt in patience.attempts(exchange, uncounted):
-            exchange.ask(
-                study.message(Count(route=study.route(site))) for site in trainers if site.name not in counted
-            )
+            self._hand_over_models(exchange, hurried=not attempt)
+            missing = [site for site in study.present(trainers) if site.name not in counted]
+            exchange.ask(study.message(Count(route=study.route(site))) for site in missing)
             counted = set(study.ledger.counts())
-            if not uncounted() and (
-                attempt or not exchange.failures
-            ):  # A site that failed gets a second chance.
+            # A site that failed gets a second chance.
+            if not uncounted() and (attempt or not exchange.failures):
                 break
         return tuple(sorted(counted))
 

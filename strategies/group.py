@@ -27,6 +27,9 @@ class Group:
         self._refused = [version.round for version in versions if version.refused]
         self.last_round = max((version.round for version in versions), default=-1)
         """The last round that has a sum on the ledger, even a refused one."""
+        self._is_published = study.ledger.published_model(name) is not None
+        self.closed_at: set[str] = set()
+        """The sites that have taken the finished model since the coordinator started."""
 
     @property
     def trains(self) -> bool:
@@ -36,6 +39,10 @@ class Group:
     @property
     def latest(self) -> Version | None:
         return self._kept[-1] if self._kept else None
+
+    def lacks_round(self, number: int) -> bool:
+        """A skipped round is not made up once the sites have vouched for a finished model."""
+        return self.trains and not self._is_published and self.last_round < number
 
     def latest_bytes(self) -> bytes | None:
         return self.study.files.store.get(self.latest.digest) if self.latest else None
@@ -57,7 +64,7 @@ class Group:
 
     def provide_keys(self, grid: Grid) -> None:
         if self._keys and self.trains:
-            self._keys.provide(grid, self.key_epoch())
+            self._keys.provide(grid, self.key_epoch)
 
     def keys_for(self, site: Member) -> SealedKeys | None:
         return self._keys.keys_for(site) if self._keys else None
@@ -84,6 +91,7 @@ class Group:
         if not (recorded and recorded.refused):
             return False
         self._refused.append(self._kept.pop().round)
+        self.closed_at.clear()
         study.files.store.remove(recorded.digest)
         text = (
             f"The sites refused the sum of round {recorded.round}, and the study goes on from the one before."
@@ -101,8 +109,12 @@ class Group:
             )
 
     def closing_messages(self) -> list[Message]:
-        study, last = self.study, self.latest_bytes()
-        sites = study.present(study.plan.sites_of(self.name))
+        """For the sites that lack the finished model."""
+        study = self.study
+        sites = [
+            site for site in study.present(study.plan.sites_of(self.name)) if site.name not in self.closed_at
+        ]
+        last = self.latest_bytes() if sites else None
         return [
             study.message(Close(route=study.route(site), keys=self.keys_for(site)), last) for site in sites
         ]

@@ -33,7 +33,7 @@ def attempts(exchange: Exchange, lacking: Callable[[], str]) -> Iterator[int]:
     Real sites that are away, or have a fault that their operator can mend, are waited for without limit.
     Otherwise this raises StudyError after three attempts.
     """
-    study = exchange.study
+    study, hopeless = exchange.study, 0
     for attempt in itertools.count():
         study.obey_operator()
         exchange.failures.clear()
@@ -42,7 +42,7 @@ def attempts(exchange: Exchange, lacking: Callable[[], str]) -> Iterator[int]:
         can_wait = not study.wiring.is_simulation and not set(exchange.failures.values()) <= _LASTING
         if can_wait:
             wait(exchange, reason, min(2.0 ** min(attempt, 10), LONGEST_PAUSE))
-        elif attempt + 1 >= ATTEMPTS:
+        elif (hopeless := hopeless + 1) >= ATTEMPTS:
             raise errors.StudyError(reason)
 
 

@@ -46,7 +46,9 @@ class Round:
         self._mask_keys: dict[str, MaskKey] = {}
         self._posted: dict[str, str] = {}
         self._rejected: set[str] = set()
+        self._attempts = 0
         self._requests = 0
+        """How many of the attempts asked for updates."""
 
     def roll_call(self) -> list[Message]:
         """Before a masked round's members are fixed: have the chosen sites train and say that they are ready.
@@ -73,6 +75,7 @@ class Round:
         elif not self.terms.members and self._suffice(self._ready.intersection(self._chosen)):
             self._fix_members(self._ready.intersection(self._chosen))
         uploaders = self.terms.members if self._is_masked else self._chosen
+        self._attempts += 1
         self._requests += bool(uploaders)
         outgoing = []
         for site in self._study.present(self._plan.trainers_of(self.group.name)):
@@ -85,7 +88,9 @@ class Round:
 
     @property
     def optional(self) -> set[str]:
-        """Silent sites whose answer the round does not need."""
+        """Silent sites whose answer the round does not need. It does need them while its parent lacks attestations."""
+        if self._attempts > 1 and not self.group.is_final():
+            return set()
         trainers = {site.name for site in self._plan.trainers_of(self.group.name)}
         return (self._study.attendance.silent & trainers) - set(self._chosen)
 
@@ -125,8 +130,10 @@ class Round:
     def give_up(self, failures: dict[str, str]) -> str | None:
         """Why the round is better skipped than waited for, if it is. What sites have paid for it stays charged."""
         trainers = [site.name for site in self._study.present(self._plan.trainers_of(self.group.name))]
-        if any(failures.get(site) == StaleError.code for site in trainers):
-            return "its members or key changed after sites had answered it"
+        if stale := {site for site in trainers if failures.get(site) == StaleError.code}:
+            return self._give_up_on_stale(stale, trainers)
+        if self.terms.round == self._plan.settings.rounds and not self.group.has_trained():
+            return None  # No later round could make up for it.
         missing = set(self.terms.members) - set(self._tally.contributors)
         if not missing or (self._requests < 2 and any(failures.get(site) != SILENT for site in missing)):
             return None
@@ -138,6 +145,18 @@ class Round:
         for site in missing:
             attendance.blame(site, self.terms.round)
         return f"it has no good update from {', '.join(sorted(missing))}, and no partial sum can be opened"
+
+    def _give_up_on_stale(self, stale: set[str], trainers: list[str]) -> str | None:
+        """If most sites could answer on these terms, the few that say they cannot are treated as its spoilers."""
+        attendance = self._study.attendance
+        if len(stale) < len((self._tally.sites | self._ready) - stale):
+            if any(attendance.spoiled[site] >= 2 for site in stale) and not self._suffice(
+                set(trainers) - stale
+            ):
+                return None
+            for site in stale:
+                attendance.blame(site, self.terms.round)
+        return f"{', '.join(sorted(stale))} had answered it for other members or another key"
 
     def close(self) -> bytes:
         """Make the round's one aggregate, and record it."""

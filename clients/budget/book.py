@@ -14,7 +14,7 @@ from clients.budget.accounts import NO_NOISE, Account, StudyStanding, study_epsi
 from clients.budget.totals import Total, Totals
 from fedward_core.dp.filter import RenyiFilter
 from fedward_core.dp.mechanism import Mechanism
-from fedward_core.errors import BudgetError
+from fedward_core.errors import BudgetError, RestoredError
 from fedward_core.plan import Plan
 
 USUAL_LIMIT = 24.0
@@ -282,7 +282,7 @@ def _in_full(account: Account) -> Account:
 def _refuse_if_restored(database: sqlite3.Connection) -> None:
     (reason,) = database.execute("SELECT restored FROM home").fetchone()
     if reason:
-        raise BudgetError(
+        raise RestoredError(
             f"This home is older than what the site has done: {reason} "
             "It releases nothing until its operator has run `fedward site recover`."
         )

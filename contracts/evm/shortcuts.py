@@ -79,9 +79,8 @@ class _Code(CodeStream):
         memory = self._memory._bytes
         position = self.program_counter
         gas = self._meter.gas_remaining
-        if stack and isinstance(
-            stack[-1], bytes
-        ):  # py-evm pushes some words as bytes, and takes either form.
+        # py-evm pushes some words as bytes, and takes either form.
+        if stack and isinstance(stack[-1], bytes):
             stack[-1] = int.from_bytes(stack[-1])
         while True:
             kind, argument, cost, needs, following = steps[position]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _OVERRIDES = {
     "nargs": "*",
     "metavar": "KEY=VALUE",
-    "help": "study=demo|joint|ensemble|fedvitbloc, config=FILE, data.path=PATH, out=FOLDER, rounds=N, "
+    "help": "study=demo|joint|survey|heads|ensemble|fedvitbloc, config=FILE, data.path=PATH, out=FOLDER, rounds=N, "
     "privacy.epsilon=E and more: see docs/configuration.md",
 }
 

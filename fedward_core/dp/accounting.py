@@ -5,7 +5,6 @@ bound is Rényi DP's (Mironov, Talwar and Zhang).
 """
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -44,10 +43,7 @@ def epsilon_of(mechanisms: Iterable[Mechanism], delta: float) -> float:
         return _gaussian_epsilon(
             math.sqrt(sum(count / noise**2 for (_, noise), count in steps.items())), delta
         )
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # At the first or last order the bound is loose, but holds.
-        return max(0.0, _renyi_epsilon(steps, delta))
+    return max(0.0, _renyi_epsilon(steps, delta))
 
 
 @lru_cache(maxsize=4096)

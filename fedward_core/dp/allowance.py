@@ -6,7 +6,7 @@ from dataclasses import replace
 from fedward_core.dp.accounting import calibrate
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.dp.placement import placement_of
-from fedward_core.plan import JOINT_GROUP, Plan
+from fedward_core.plan import Plan
 
 STATISTICS_ROUND = 0
 """Before training, the sites sum their class counts and, if the head is centred, their features."""
@@ -26,7 +26,7 @@ def for_one_release(plan: Plan) -> Mechanism | None:
     return calibrate(Mechanism(clip=1.0, noise_multiplier=0), epsilon=privacy.epsilon, delta=privacy.delta)
 
 
-def for_statistics(plan: Plan) -> Mechanism | None:
+def for_statistics(plan: Plan, group: str) -> Mechanism | None:
     """A small part of the training patients' budget, in units of 1/σ², which add up.
 
     A noisy centre shifts every feature, so small or very private studies spend more on it.
@@ -36,16 +36,18 @@ def for_statistics(plan: Plan) -> Mechanism | None:
     if whole is None or plan.settings.survey:
         return whole
     part = 0.02
-    if plan.settings.model.centre:
-        founders = plan.founding_trainers(JOINT_GROUP)
-        noise = whole.noise_multiplier * placement_of(plan).growth(founders)
-        part = min(max(100 * noise / sum(site.size for site in founders), 0.02), 0.3)
+    if plan.model_of(group).centre:
+        founders = plan.founding_trainers(group)
+        growth = placement_of(plan).growth(founders)
+        part = min(
+            max(100 * whole.noise_multiplier * growth / sum(site.size for site in founders), 0.02), 0.3
+        )
     return replace(whole, noise_multiplier=whole.noise_multiplier / math.sqrt(part))
 
 
-def for_training(plan: Plan, *, sample_rate: float, steps: int) -> Mechanism | None:
+def for_training(plan: Plan, group: str, *, sample_rate: float, steps: int) -> Mechanism | None:
     """One training round, such that all of them and the statistics together spend the whole ε."""
-    privacy, statistics = plan.settings.privacy, for_statistics(plan)
+    privacy, statistics = plan.settings.privacy, for_statistics(plan, group)
     if statistics is None:
         return None
     return calibrate(

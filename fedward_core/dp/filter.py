@@ -6,7 +6,6 @@ afterwards, is not valid for that.
 """
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -59,7 +58,4 @@ def _cost_of_step(order: float, rate: float, noise: float) -> float:
 @lru_cache(maxsize=256)
 def _epsilon_of_no_cost(order: float, delta: float) -> float:
     """Turning a Rényi cost into ε adds a term that depends only on the order and δ."""
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # Opacus advises trying more orders, which a filter must not.
-        return float(analysis("rdp").get_privacy_spent(orders=[order], rdp=[0.0], delta=delta)[0])
+    return float(analysis("rdp").get_privacy_spent(orders=[order], rdp=[0.0], delta=delta)[0])

@@ -7,7 +7,7 @@ accounting need only NumPy and SciPy, so they are loaded on their own.
 import importlib.util
 from functools import cache
 from importlib.metadata import distribution
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Literal
 
 
@@ -20,4 +20,6 @@ def analysis(name: Literal["rdp", "gdp"]) -> ModuleType:
     assert spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    # Its one warning advises trying more orders. The bound holds at any order, and a filter must keep to one.
+    vars(module)["warnings"] = SimpleNamespace(warn=lambda *_: None)
     return module

@@ -31,9 +31,10 @@ class Schedule:
 
     def for_round(self, member: Member, round_: int) -> Mechanism | None:
         """The most that one round releases about the training patients of `member`, a site that trains."""
+        group = self.plan.group_of(member) or ""
         if round_ == STATISTICS_ROUND:
-            return allowance.for_statistics(self.plan)
-        return training_round(self.plan, self.plan.group_of(member) or "").mechanism(member, round_)
+            return allowance.for_statistics(self.plan, group)
+        return training_round(self.plan, group).mechanism(member, round_)
 
     def single_release(self, *, clip: float) -> Mechanism | None:
         """A split's only release: the tuning counts, or the test metrics."""

@@ -14,7 +14,7 @@ def training_round(plan: Plan, group: str) -> TrainingRound:
 
 def kind_of(plan: Plan, terms: RoundTerms) -> RoundKind:
     """A centred head cannot train without its centre, so a lost statistics round takes the next round's place."""
-    lacks_centre = plan.is_masked and plan.settings.model.centre and terms.parent == plan.study_id
+    lacks_centre = plan.format >= 2 and plan.model_of(terms.group).centre and terms.parent == plan.study_id
     if terms.round == STATISTICS_ROUND or lacks_centre:
         return StatisticsRound(plan, terms.group)
     return training_round(plan, terms.group)

@@ -85,9 +85,9 @@ class RoundKind(ABC):
         """How many of the values, at the end, are BatchNorm statistics."""
         return 0
 
+    @abstractmethod
     def carried(self, state: State) -> State:
         """The part of the round's starting state that `step` needs. It travels with the sum."""
-        return State()
 
     @abstractmethod
     def largest_norm(self, terms: RoundTerms, sites: Sequence[Member], length: int) -> float:

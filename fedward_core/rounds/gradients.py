@@ -51,7 +51,7 @@ class GradientsRound(SumOverPatients, TrainingRound):
         return min(1.0, (self.plan.settings.training.batch_size or math.inf) / self._usual_size)
 
     def mechanism(self, member: Member, round_: int) -> Mechanism | None:
-        return allowance.for_training(self.plan, sample_rate=self.sample_rate(member), steps=1)
+        return allowance.for_training(self.plan, self.group, sample_rate=self.sample_rate(member), steps=1)
 
     def contribute(self, trainer: Trainer, state: State, round_: int) -> np.ndarray:
         """The sum of the sampled patients' gradients, clipped if there is a mechanism, and without noise."""

@@ -11,7 +11,7 @@ from fedward_core.dp import allowance
 from fedward_core.dp.mechanism import Mechanism, patient_weights
 from fedward_core.dp.placement import placement_of
 from fedward_core.plan import Member
-from fedward_core.rounds.base import Trainer
+from fedward_core.rounds.base import Trainer, TrainingRound
 from fedward_core.rounds.state import State
 from fedward_core.rounds.summed import SumOverPatients
 from fedward_core.tasks import Task
@@ -24,11 +24,15 @@ if TYPE_CHECKING:
 class StatisticsRound(SumOverPatients):
     is_long = True
 
+    @property
+    def _training(self) -> TrainingRound:
+        return self.plan.settings.round_kind(self.plan, self.group)
+
     def mechanism(self, member: Member, round_: int) -> Mechanism | None:
         """In the place of a training round, it spends one step of that round's allowance."""
         if round_ == allowance.STATISTICS_ROUND:
-            return allowance.for_statistics(self.plan)
-        training = self.plan.settings.round_kind(self.plan, self.group).mechanism(member, round_)
+            return allowance.for_statistics(self.plan, self.group)
+        training = self._training.mechanism(member, round_)
         return training and replace(training, clip=1.0, steps=1)
 
     def contribute(self, trainer: Trainer, state: State, round_: int) -> np.ndarray:
@@ -41,6 +45,10 @@ class StatisticsRound(SumOverPatients):
             features = examples.inputs.take(np.arange(len(weights))).numpy()
         return sum_statistics(self.plan.task, examples.labels, weights, features)
 
+    def carried(self, state: State) -> State:
+        """The step needs none. A plan of format 1 carries it anyway, to match answers that sites have saved."""
+        return State() if self.plan.format >= 2 else self._training.carried(state)
+
     def values_of(self, model: "Classifier") -> int:
         return self.plan.task.count_length + model.input_shape[0] * model.settings.centre
 
@@ -50,13 +58,12 @@ class StatisticsRound(SumOverPatients):
         mechanism = self.mechanism(self.plan.founding_trainers(self.group)[0], terms.round)
         noise = mechanism.noise_multiplier * placement_of(self.plan).growth(sites) if mechanism else 0.0
         priors, centre = read_statistics(self.plan.task, total, noise=noise)
-        if len(
-            start.centre
-        ):  # A head that continues an earlier study was trained around that study's centre.
+        # A head that continues an earlier study was trained around that study's centre.
+        if len(start.centre):
             return replace(start, priors=priors)
         logits = self.plan.task.starting_logits(priors)
         # Rounds that send offsets from the first weights would forget the bias, so only the others get it.
-        keeps_weights = len(self.plan.settings.round_kind(self.plan, self.group).carried(start).weights)
+        keeps_weights = len(self._training.carried(start).weights)
         if logits is not None and len(centre) and keeps_weights:
             from fedward_core.models.heads import with_bias
 

@@ -39,7 +39,7 @@ class WeightsRound(TrainingRound):
 
     def mechanism(self, member: Member, round_: int) -> Mechanism | None:
         return allowance.for_training(
-            self.plan, sample_rate=self.sample_rate(member), steps=self._steps(member)
+            self.plan, self.group, sample_rate=self.sample_rate(member), steps=self._steps(member)
         )
 
     def contribute(self, trainer: Trainer, state: State, round_: int) -> np.ndarray:

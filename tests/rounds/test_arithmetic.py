@@ -92,9 +92,8 @@ def test_read_statistics_gives_priors_and_the_mean_feature():
     total = sum_statistics(task, np.array([0, 1, 1, 2]), np.ones(4), features)
     priors, centre = read_statistics(task, 100 * total, noise=0)
     np.testing.assert_allclose(priors, [0.25, 0.5, 0.25])
-    np.testing.assert_allclose(
-        centre, [(0.6 + 0.6) / 4, (0.8 + 0.4 + 0.8) / 4], rtol=1e-6
-    )  # The last is scaled to 1.
+    # The last is scaled to 1.
+    np.testing.assert_allclose(centre, [(0.6 + 0.6) / 4, (0.8 + 0.4 + 0.8) / 4], rtol=1e-6)
 
 
 def test_count_lost_in_the_noise_is_raised_to_the_noise():

@@ -29,9 +29,8 @@ def draw(random, patients, shares, skill, most_images):
 
 def figures_of(scores):
     named = {metric: getattr(scores, metric) for metric in METRICS}
-    if (
-        scores.exact and scores.left_out
-    ):  # These then say that they are means over fewer classes than the truth is.
+    # These then say that they are means over fewer classes than the truth is.
+    if scores.exact and scores.left_out:
         named |= {"balanced_accuracy": None, "auc": None}
     for index in (0, -1):
         named |= {

@@ -5,11 +5,12 @@ Each attack also runs with its protection switched off, and must then succeed.
 
 import itertools
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from clients import releases
+from clients import pairs, releases
 from clients.home import Home
 from clients.local_data import start_of, trainer_of
 from clients.site import Site
@@ -125,9 +126,8 @@ def test_site_uploads_for_one_set_of_members_ever_even_after_a_restart(coalition
     with refused_if(protected, StaleError):
         fewer = [first, second, *coalition.colluders]
         again = [study.upload(Site(site.home, site.plan), 1, fewer) for site in (first, second)]
-        assert coalition.reads(
-            again
-        )  # With the first sum, their difference is about the third site's update.
+        # With the first sum, their difference is about the third site's update.
+        assert coalition.reads(again)
 
 
 @PROTECTED
@@ -160,6 +160,21 @@ def test_coordinator_cannot_put_its_own_key_in_a_peers_place(coalition, forgery,
     with refused_if(protected, IntegrityError):
         content = releases.update(site, study.terms(1, pairing=pairing_of(plan, keys)), keys, start_of(site))
         assert Update.from_bytes(content).site == site.member.name
+
+
+@PROTECTED
+def test_colluder_cannot_cancel_a_mask_by_announcing_honest_sites_keys(coalition, protected, monkeypatch):
+    """The victim subtracts its mask for names before its own and adds it for later ones, so equal secrets cancel."""
+    if not protected:
+        monkeypatch.setattr(pairs, "hmac", SimpleNamespace(digest=lambda shared, *_: shared))
+    study, plan = coalition.study, coalition.study.study.plan
+    victim, keys = Site(coalition.honest[2].home, plan), coalition.study.mask_keys()
+    for colluder, copied in zip(coalition.colluders, coalition.honest, strict=False):
+        keys[colluder.member.name] = MaskKey.signed(copied.pairs.mask_key.public, plan, colluder.identity)
+    terms = study.terms(1, pairing=pairing_of(plan, keys))
+    update = Update.from_bytes(releases.update(victim, terms, keys, start_of(victim)))
+    monkeypatch.setattr(coalition, "colluders", [])
+    assert coalition.reads([update]) != protected
 
 
 def test_amendment_keeps_t_and_cannot_reopen_an_answered_round(coalition):

@@ -78,7 +78,8 @@ def test_cancelled_study_closes_its_ledger_for_good(tmp_path):
     assert Run(run).audit().ok
 
 
-def test_real_study_waits_for_a_site_and_goes_on_by_itself(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("as_if_real")
+def test_real_study_waits_for_a_site_and_goes_on_by_itself(tmp_path):
     def away(message):
         instruction = instruction_of(message)
         is_away = instruction.route.site == "hospital-3" and getattr(instruction, "terms", None)
@@ -88,8 +89,6 @@ def test_real_study_waits_for_a_site_and_goes_on_by_itself(tmp_path, monkeypatch
         return deliver(message)
 
     run, seen = create(tmp_path, *SMALL), []
-    monkeypatch.setattr(Wiring, "is_simulation", False)
-    monkeypatch.setattr(patience, "LONGEST_PAUSE", 0.0)
     assert conduct_once(run, LocalGrid(away)).status == "completed"
     assert (seen[-1].status, seen[-1].round) == ("waiting", 1)
     assert "Round 2 is waiting for hospital-3" in seen[-1].reason
@@ -97,6 +96,66 @@ def test_real_study_waits_for_a_site_and_goes_on_by_itself(tmp_path, monkeypatch
     events = EventLog(run).read()
     assert [event.round for event in events if event.phase == "train"] == [0, 1, 2, 3]
     assert [event.kind for event in events].count("waiting") == 1
+
+
+def away_for(count, site, kind):
+    """A grid on which `site` is unreachable from its first instruction of this kind, for `count` messages."""
+    missed = []
+
+    def courier(message):
+        instruction = instruction_of(message)
+        if instruction.route.site == site and (missed or kind(instruction)) and len(missed) < count:
+            missed.append(instruction)
+            return None
+        return deliver(message)
+
+    return LocalGrid(courier)
+
+
+@pytest.fixture
+def as_if_real(monkeypatch):
+    monkeypatch.setattr(Wiring, "is_simulation", False)
+    monkeypatch.setattr(patience, "LONGEST_PAUSE", 0.0)
+
+
+@pytest.mark.usefixtures("as_if_real")
+def test_site_that_misses_the_closing_exchange_still_gets_the_model(tmp_path):
+    run = create(tmp_path, *SMALL, "rounds=1", "training.deadline=0.2")
+    finish(run, away_for(2, "hospital-3", lambda instruction: isinstance(instruction, messages.Close)))
+    assert Run(run, site="hospital-3").model()[0] == Run(run).summary.models["all"]
+    assert Run(run).summary.status == "completed"
+
+
+@pytest.mark.usefixtures("as_if_real")
+def test_real_study_waits_for_a_site_that_it_needs_only_to_attest(tmp_path):
+    two_sites = ("partition.hospitals=1", "partition.sites_per_hospital=2", "training.deadline=0.1")
+    run = create(tmp_path, *SMALL, *two_sites, "rounds=2")
+    in_round_one = away_for(
+        7, "hospital-1-b", lambda each: getattr(each, "terms", None) and each.terms.round == 1
+    )
+    assert conduct_once(run, in_round_one).status == "completed"
+
+
+def test_group_gets_a_new_key_even_if_a_site_leaves_while_it_is_shared(tmp_path):
+    def courier(message):
+        if isinstance(instruction_of(message), ShareKeys) and not left:
+            left.append(site_of(run, 0).ledger.withdraw())
+        return deliver(message)
+
+    run, left = create(tmp_path, *SMALL, "rounds=1", "partition.hospitals=4"), []
+    assert conduct_once(run, LocalGrid(courier)).status == "completed"
+
+
+def test_member_cannot_burn_every_round_by_saying_that_it_has_answered(tmp_path):
+    def courier(message):
+        instruction = instruction_of(message)
+        if instruction.route.site == "hospital-1" and getattr(instruction, "task", None) == "upload":
+            return messages.answer(message, messages.Reply(site="hospital-1", refusal="already-answered"))
+        return deliver(message)
+
+    run = create(tmp_path, *SMALL, "rounds=6", "partition.hospitals=4")
+    assert conduct_once(run, LocalGrid(courier)).status == "completed"
+    assert [version.round for version in Run(run).versions()] == [1, 3, 4, 5, 6]
 
 
 def test_someones_own_strategy_writes_the_summary_and_closes_the_ledger(tmp_path):
