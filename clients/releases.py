@@ -123,10 +123,12 @@ def _once(
         return answer
     answers, study = site.files.answers(split), site.plan.study_id
     with _charged(site, name, split, mechanism):
-        digest = site.budget.bind(study, name, answers.put(compute()))
+        content = compute()
+        saved = answers.put(content)
+        digest = site.budget.bind(study, name, saved)
     answers.keep_only({digest})
     site.home.log("released", study=study, release=name, digest=digest, epsilon=site.epsilon)
-    return answers.get(digest)
+    return content if digest == saved else answers.get(digest)  # Another process may have answered first.
 
 
 def _answer_to(site: Site, name: str, split: str) -> bytes | None:

@@ -54,7 +54,7 @@ class Exchange:
                     self._fail(site, SILENT, awaited=message_id in awaited)
             awaited &= unanswered.keys()
             if awaited and not arrived:  # Each poll costs CPU, so a long wait polls less often.
-                pause = min(0.5, _POLL_SECONDS + (polled - started) / 20)
+                pause = min(0.25, _POLL_SECONDS + (polled - started) / 20)
                 time.sleep(max(0, polled + pause - time.monotonic()))
         self._log_failures()
 

@@ -28,6 +28,7 @@ class Group:
         self.last_round = max((version.round for version in versions), default=-1)
         """The last round that has a sum on the ledger, even a refused one."""
         self._is_published = study.ledger.published_model(name) is not None
+        self._newest: tuple[str, bytes] | None = None
         self.closed_at: set[str] = set()
         """The sites that have taken the finished model since the coordinator started."""
 
@@ -45,13 +46,15 @@ class Group:
         return self.trains and not self._is_published and self.last_round < number
 
     def latest_bytes(self) -> bytes | None:
+        if self.latest and self._newest and self._newest[0] == self.latest.digest:
+            return self._newest[1]
         return self.study.files.store.get(self.latest.digest) if self.latest else None
 
     def has_trained(self) -> bool:
         """Whether any version comes from training, rather than from gathering statistics."""
-        if self.latest is None:
+        if (content := self.latest_bytes()) is None:
             return False
-        terms = Aggregate.from_bytes(self.study.files.store.get(self.latest.digest)).terms
+        terms = Aggregate.from_bytes(content).terms
         return isinstance(kind_of(self.study.plan, terms), TrainingRound)
 
     def is_final(self) -> bool:
@@ -80,6 +83,7 @@ class Group:
         study.ledger.post_model(self.name, terms.round, digest, terms.parent, aggregate.contributors)
         move_durably(unrecorded.path(digest), study.files.store.path(digest))
         self._kept.append(Version(self.name, terms.round, digest, terms.parent))
+        self._newest = digest, content
         self.last_round = terms.round
         self._prune()
         return content

@@ -101,7 +101,8 @@ class RoundKind(ABC):
 
     def _mean(self, total: np.ndarray, sites: Sequence[Member]) -> np.ndarray:
         """Dividing by those who answered keeps the average right when some did not."""
-        return (total / math.fsum(weight_of(self.plan, site) for site in sites)).astype(np.float32)
+        weight = math.fsum(weight_of(self.plan, site) for site in sites)
+        return np.divide(total, weight, out=np.empty(len(total), np.float32))
 
 
 class TrainingRound(RoundKind):
