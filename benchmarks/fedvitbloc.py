@@ -16,7 +16,7 @@ from fedward.run import Run
 from fl_app.config import settings_from, sweep_from
 
 SETUPS = {"fedvitbloc": "The paper's set-up", "joint": "fedward's recipe"}
-TEN_SITES = ["partition.by=iid", "partition.hospitals=10", "report.baseline=false"]
+TEN_SITES = ["partition.by=iid", "partition.hospitals=10", "report.baseline=false", "privacy.noise=sites"]
 
 
 def frozen() -> list[str]:

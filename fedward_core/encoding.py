@@ -107,9 +107,13 @@ class Encoding:
             )
         return integers
 
-    def dequantise(self, integers: np.ndarray) -> np.ndarray:
-        statistics = self.statistics
-        values = integers[: len(integers) - statistics] / self.steps_per_unit
+    def dequantise(self, integers: np.ndarray, *, overwrite: bool = False) -> np.ndarray:
+        """Back to float64. With `overwrite` it reuses the memory of int64 `integers`, which is much faster."""
+        statistics, count = self.statistics, len(integers) - self.statistics
+        values = integers[:count].view(np.float64) if overwrite else np.empty(count)
+        for start in range(0, count, _CHUNK):
+            span = slice(start, min(start + _CHUNK, count))
+            values[span] = integers[span] / self.steps_per_unit
         if statistics:
             values[-statistics:] += integers[-statistics:] * (LIMB / self.steps_per_unit)
         return values

@@ -82,7 +82,7 @@ class BfvAggregation(Aggregation):
             raise IntegrityError("It is not the sum of just the updates that the ledger lists.")
         if magnitude(integers) > encoding.bound_of_sum([weight_of(self.plan, site) for site in sites]):
             raise IntegrityError("It holds a value beyond what its sites may send.")
-        return encoding.dequantise(integers)
+        return encoding.dequantise(integers, overwrite=True)
 
     def lock(self, carry: bytes, terms: RoundTerms, *, keys: HeldKeys) -> bytes:
         return keys[terms.key_epoch].lock(carry, terms.to_bytes())

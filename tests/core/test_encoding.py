@@ -31,6 +31,9 @@ def test_encrypted_sum_is_the_integer_sum_and_the_plain_one_within_rounding(seed
     decrypted = key.decrypt(total.to_bytes())
     assert np.array_equal(decrypted, integers)
     error = encoding.dequantise(decrypted) - plain
+    assert np.array_equal(
+        encoding.dequantise(decrypted.copy(), overwrite=True), encoding.dequantise(decrypted)
+    )
     assert (np.abs(error) <= len(weights) / 2 / encoding.steps_per_unit + 1e-14 * np.abs(plain)).all()
 
 

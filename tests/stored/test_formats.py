@@ -1,6 +1,6 @@
 """Every release opens what earlier ones stored. Never remake an archive: add one when a format's version rises.
 
-`format-1.tar.xz` is a joint study of three sites on generated tiles, with keys made for it alone.
+Each archive is a joint study of three sites on generated tiles, with keys made for it alone.
 """
 
 import tarfile
@@ -12,11 +12,15 @@ import pytest
 from fedward import Run, cli
 
 
+def unpacked(version, folder):
+    with tarfile.open(Path(__file__).with_name(f"format-{version}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return Run(folder / "run")
+
+
 @pytest.fixture
 def run(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return Run(tmp_path / "run")
+    return unpacked(1, tmp_path)
 
 
 def test_run_from_the_first_release_opens_whole(run):
@@ -31,6 +35,17 @@ def test_run_from_the_first_release_opens_whole(run):
     with run.connected() as site:
         site.ledger.require(site.anchor)
         assert site.ledger.reward(site.member.name) > 0
+
+
+def test_masked_run_with_shared_noise_opens_whole(tmp_path):
+    run = unpacked(2, tmp_path)
+    assert (run.plan.study_id[:16], run.summary.privacy.noise) == ("1ee4d3176d94c5c8", "shared")
+    assert run.audit().faults == ()
+    assert run.home.budget.spent()[run.plan.study_id] == pytest.approx((7.995358, 1e-5))
+    assert np.abs(run.model(1)[1].state.weights).sum() == pytest.approx(95.77, abs=0.01)
+    predictions = run.predict(tmp_path / "tile.png")
+    np.testing.assert_allclose(predictions.probabilities, [[0.9278, 0.0363, 0.0312, 0.0047]], atol=0.02)
+    assert "92.6%" in run.report().read_text()
 
 
 def test_audit_command_exits_non_zero_and_names_what_was_altered(run, capsys):
