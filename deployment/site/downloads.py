@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from fedward_core.text import size
 MAX_PLAN_BYTES = 4 * 2**20
 SPARE_BYTES = 2**28
 """A download leaves this much of the disk free, so that the site can still record what it spends."""
+_EVIDENCE_RETRIES = 2
 _PLAN = RunFolder(Path()).plan_file.name
 
 
@@ -38,7 +40,7 @@ class StudyFiles:
     def __init__(self, link: Uplink, study: str) -> None:
         self._link = link
         self._study = study
-        self._listing = link.ask(LISTING_PATH, ListingRequest(study=study), FileList)
+        self._listing = self._list()
 
     def plan(self) -> Plan:
         if self._listed(_PLAN).size > MAX_PLAN_BYTES:
@@ -57,6 +59,18 @@ class StudyFiles:
 
     def save_evidence(self, copy: Path) -> None:
         """Replace the folder `copy` with the study's run folder, as far as an audit reads it."""
+        # The coordinator writes its evidence again after each late record, which may fall into a download.
+        for _ in range(_EVIDENCE_RETRIES):
+            with suppress(UnreachableError):
+                self._save_listed_evidence(copy)
+                return
+            self._listing = self._list()
+        self._save_listed_evidence(copy)
+
+    def _list(self) -> FileList:
+        return self._link.ask(LISTING_PATH, ListingRequest(study=self._study), FileList)
+
+    def _save_listed_evidence(self, copy: Path) -> None:
         if self._listing.withheld:
             raise StudyError(f"The coordinator sent no evidence. {self._listing.withheld}")
         with tempfile.TemporaryDirectory(dir=copy.parent, prefix=".draft-") as scratch:
