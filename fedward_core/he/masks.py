@@ -3,7 +3,7 @@
 Each pair of sites expands its secret to a vector that one of them adds and the other subtracts (Bonawitz et al.,
 2017). A site's total is its *share*: uniform on its own, while the shares of all the sites add up to zero.
 
-A share as long as a model would cost every site that length for each peer. So a ciphertext's mask comes from a
+A share as long as a model would cost every site that length for each peer. So among many sites a mask comes from a
 share of one polynomial s, as the ring products a·s with public random polynomials a. They cancel because they
 are linear in s. With the ciphertext's own fresh error, each is an RLWE sample at BFV's parameters.
 """
@@ -20,6 +20,9 @@ from fedward_core.he.packing import DEGREE
 from fedward_core.he.residues import MODULUS, KeyStream, add_into
 from fedward_core.he.seal import RingMultiplier
 
+_FEW_PEERS = 3
+"""Up to here, a share for every ciphertext costs less than the ring products."""
+
 
 @dataclass(frozen=True)
 class Mask:
@@ -32,15 +35,29 @@ class Mask:
     """All that the sites must agree on. If they differ in any of it, their masks do not cancel."""
 
     def share(self, length: int) -> NDArray[np.uint64]:
-        label = hashlib.sha256(b"fedward mask " + self.context).digest()
-        total = np.zeros(length, np.uint64)
-        for peer, secret in self.pair_secrets.items():
-            part = KeyStream(hmac.digest(secret, label, "sha256")).residues(length)
-            add_into(total, part if self.site < peer else MODULUS - part)
-        return total
+        return next(self._shares(length))
 
     def blocks(self) -> Iterator[NDArray[np.uint64]]:
         """The polynomial to add to the body of each ciphertext in turn. It is valid until the next is taken."""
+        return self._shares(DEGREE) if len(self.pair_secrets) <= _FEW_PEERS else self._products()
+
+    def _shares(self, length: int) -> Iterator[NDArray[np.uint64]]:
+        label = hashlib.sha256(b"fedward mask " + self.context).digest()
+        streams = {
+            peer: KeyStream(hmac.digest(secret, label, "sha256"))
+            for peer, secret in self.pair_secrets.items()
+        }
+        while True:
+            parts = (
+                stream.residues(length) if self.site < peer else MODULUS - stream.residues(length)
+                for peer, stream in streams.items()
+            )
+            total = next(parts) if streams else np.zeros(length, np.uint64)
+            for part in parts:
+                add_into(total, part)
+            yield total
+
+    def _products(self) -> Iterator[NDArray[np.uint64]]:
         multiplier = RingMultiplier(self.share(DEGREE))
         public = KeyStream(hashlib.sha256(b"fedward mask base " + self.context).digest())
         while True:

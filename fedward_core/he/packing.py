@@ -20,6 +20,7 @@ CIPHER_MODULUS = STEP * PLAIN_MODULUS + 1
 # reach STEP / 2 in a coefficient, and so change it, with probability below 2^-1100.
 MAX_UPLOADS = 1000
 
+_CACHED_VALUES = 1 << 16
 _LANE_BITS = 23
 _HALF_LANE = 1 << (_LANE_BITS - 1)
 
@@ -61,7 +62,8 @@ def magnitude(values: NDArray[np.integer]) -> int:
             f"Only a vector of integers can be encoded, not {values.dtype} of shape {values.shape}. "
             "Quantise and flatten it first."
         )
-    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    pieces = np.array_split(values, len(values) // _CACHED_VALUES + 1)  # Each is read from memory only once.
+    return max(max(int(piece.max(initial=0)), -int(piece.min(initial=0))) for piece in pieces)
 
 
 def pack(block: NDArray[np.integer], width: Width) -> NDArray[np.int64]:

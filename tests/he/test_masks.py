@@ -25,7 +25,7 @@ def masks_of(sites, generator, context=b"round 1"):
 @pytest.mark.parametrize("seed", range(8))
 def test_whole_sum_is_exact_and_any_part_of_it_is_uniform(seed):
     generator, key, width = np.random.default_rng(seed), SecretKey.generate(), list(Width)[seed % 2]
-    count, length = int(generator.integers(2, 7)), int(generator.integers(3000, 30000))
+    count, length = 2 + seed % 5, int(generator.integers(3000, 30000))
     values = generator.integers(-1000, 1000, (count, length))
     total = EncryptedSum(length, width)
     for index, (row, mask) in enumerate(
@@ -38,8 +38,9 @@ def test_whole_sum_is_exact_and_any_part_of_it_is_uniform(seed):
     assert np.array_equal(key.decrypt(total.to_bytes()), values.sum(0))
 
 
-def test_no_two_ciphertexts_or_releases_share_a_mask():
-    first, second = (masks_of("ab", np.random.default_rng(0), context)[0] for context in (b"1", b"2"))
+@pytest.mark.parametrize("sites", ["ab", "abcdef"])
+def test_no_two_ciphertexts_or_releases_share_a_mask(sites):
+    first, second = (masks_of(sites, np.random.default_rng(0), context)[0] for context in (b"1", b"2"))
     blocks = [block.tobytes() for mask in (first, second) for block in itertools.islice(mask.blocks(), 5)]
     assert len(set(blocks)) == 10
 

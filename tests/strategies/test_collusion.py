@@ -21,6 +21,7 @@ from fedward_core.aggregation.plain import PlainAggregation
 from fedward_core.dp import randomness
 from fedward_core.dp.placement.shared import SharedNoise
 from fedward_core.errors import IntegrityError, PolicyError, StaleError
+from fedward_core.he import masks
 from fedward_core.he.masks import Mask
 from fedward_core.he.wire import read_header
 from fedward_core.histogram_sum import HistogramSum
@@ -74,11 +75,16 @@ def five(tmp_path_factory):
         yield Coalition(study)
 
 
-@pytest.fixture
-def coalition(five):
+@pytest.fixture(params=["shares", "ring products"])
+def coalition(five, request, monkeypatch):
+    monkeypatch.setattr(masks, "_FEW_PEERS", 99 if request.param == "shares" else 0)
     for site in five.study.sites:
         forget_releases(site)
     return five
+
+
+def no_shares(_, length):
+    return itertools.repeat(np.zeros(length, np.uint64))
 
 
 def refused_if(protected, error):
@@ -97,7 +103,7 @@ def test_plan_shares_its_noise_against_a_minority_by_default(five):
 @PROTECTED
 def test_no_honest_update_or_partial_sum_opens(coalition, protected, monkeypatch):
     if not protected:
-        monkeypatch.setattr(Mask, "share", lambda _, length: np.zeros(length, np.uint64))
+        monkeypatch.setattr(Mask, "_shares", no_shares)
     updates = [coalition.study.upload(site, 1) for site in coalition.honest]
     for count in (1, 2):  # Also what is left when a site drops out.
         for some in itertools.combinations(updates, count):
@@ -221,7 +227,7 @@ def test_nothing_is_refused_on_a_partly_noised_value(coalition, monkeypatch):
 @PROTECTED
 def test_test_histograms_exist_only_as_one_sum(coalition, protected, monkeypatch):
     if not protected:
-        monkeypatch.setattr(Mask, "share", lambda _, length: np.zeros(length, np.uint64))
+        monkeypatch.setattr(Mask, "_shares", no_shares)
     study, keys = coalition.study, coalition.study.mask_keys()
 
     def part(site, keys):
