@@ -47,7 +47,8 @@ def multilabel(tmp_path_factory):
         image=list(TILES.images), patient=TILES.patients
     )
     out = tmp_path_factory.mktemp("multilabel") / "run"
-    options = {"unlabelled": {"hospital-2": ["red"]}, "rounds": 6, "out": out}
+    # No seed reaches the noise, so it is kept small enough not to decide what the tests see.
+    options = {"unlabelled": {"hospital-2": ["red"]}, "rounds": 6, "privacy": {"epsilon": 200}, "out": out}
     return fedward.simulate("demo", *HEAD, data=frame, quiet=True, **options)
 
 
@@ -78,7 +79,7 @@ def test_a_site_that_does_not_label_a_finding_says_so_in_the_plan_and_holds_no_m
 
 
 def test_multilabel_predictions_name_every_likely_finding(multilabel, tmp_path):
-    predictions = multilabel.predict(TILES.images[:40])
+    predictions = multilabel.predict(TILES.images)
     predictions.save(tmp_path / "out.csv")
     header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     assert header == ["image", "label", *FINDINGS]
