@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeAlias
 
 Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
@@ -11,6 +12,15 @@ def command(commands: Commands, name: str, run: Callable[[Namespace], int | None
     """Add a command that calls `run`, whose docstring is its help."""
     parser = commands.add_parser(name, help=(run.__doc__ or "").partition("\n")[0], description=run.__doc__)
     parser.set_defaults(run=run)
+    return parser
+
+
+def folder_command(
+    commands: Commands, folder: str, whose: str, run: Callable[[Namespace], int | None]
+) -> ArgumentParser:
+    """Add a command named after `run`. Its first argument, named `folder`, is the folder of a party."""
+    parser = command(commands, run.__name__, run)
+    parser.add_argument(folder, type=Path, metavar=folder.upper(), help=whose)
     return parser
 
 

@@ -1,11 +1,11 @@
 """`fedward coordinator ...`: set up a consortium, issue its plans and run its services."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward.commands import Commands, command, family
+from fedward.commands import Commands, family, folder_command
 from fedward.commands.monitoring import add_monitoring, metrics_address
 from fedward_core.errors import StudyError
 from fedward_core.text import printable
@@ -17,11 +17,7 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     words = family(commands, "coordinator", "Run a consortium of hospitals on separate machines.")
-
-    def add(run: Callable[[Namespace], int | None]) -> ArgumentParser:
-        parser = command(words, run.__name__, run)
-        parser.add_argument("folder", type=Path, metavar="FOLDER", help="the coordinator's folder")
-        return parser
+    add = partial(folder_command, words, "folder", "the coordinator's folder")
 
     for run in (init, renew):
         add(run).add_argument("address", metavar="HOST:PORT", help="where the sites will find the gateway")

@@ -1,20 +1,16 @@
 """`fedward dealer ...`: run the dealer of encrypted inference at a third organisation."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
-from fedward.commands import Commands, command, family
+from fedward.commands import Commands, family, folder_command
 from fedward_core.text import printable
 
 
 def add_commands(commands: Commands) -> None:
     words = family(commands, "dealer", "Deal for a consortium's ensembles, apart from its coordinator.")
-
-    def add(run: Callable[[Namespace], int | None]) -> ArgumentParser:
-        parser = command(words, run.__name__, run)
-        parser.add_argument("folder", type=Path, metavar="FOLDER", help="the dealer's folder")
-        return parser
+    add = partial(folder_command, words, "folder", "the dealer's folder")
 
     parser = add(init)
     parser.add_argument("address", metavar="HOST:PORT", help="where the coordinator will find the dealer")

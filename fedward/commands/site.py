@@ -1,12 +1,12 @@
 """`fedward site ...`: set up a hospital's machine, approve plans, run it, and act on a study's ledger."""
 
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward.commands import Commands, command, family, site_care, site_plans
+from fedward.commands import Commands, family, folder_command, site_care, site_plans
 from fedward.commands.monitoring import add_monitoring, metrics_address
 from fedward.commands.site_arguments import home_of, refuse_inside, study_of
 from fedward_core.errors import LedgerError, StudyError
@@ -20,11 +20,7 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     words = family(commands, "site", "Take part in a consortium from a hospital's own machine.")
-
-    def add(run: Callable[[Namespace], int | None]) -> ArgumentParser:
-        parser = command(words, run.__name__, run)
-        parser.add_argument("home", type=Path, metavar="HOME", help="the site's own folder")
-        return parser
+    add = partial(folder_command, words, "home", "the site's own folder")
 
     parser = add(init)
     parser.add_argument("--name", required=True, help="the site's, unique in the consortium")
