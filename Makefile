@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(file < .python-version)
+PYTHON ?= python$(VERSION)
 # `make demo TORCH=cpu` installs PyTorch's CPU build, which is several gigabytes smaller.
 TORCH ?=
 BENCHMARKS ?= study he mpc training features overhead scale ledger data cases deployment
@@ -28,18 +29,18 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || \
-		{ echo "fedward needs Python 3.11, 3.12 or 3.13. Name one: make demo PYTHON=python3.13"; exit 1; }
-	$(PYTHON) -m venv .venv
+$(BIN)/pip: .python-version
+	@$(PYTHON) --version | grep --quiet --fixed-strings ' $(VERSION).' || \
+		{ echo "fedward needs Python $(VERSION). Install it, or name it: make demo PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed: pyproject.toml constraints.txt $(BIN)/pip
 	$(INSTALL_TORCH)
 	$(INSTALL) --editable .
 	$(COMPILE)
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed-dev: pyproject.toml constraints.txt $(BIN)/pip
 	$(INSTALL_TORCH)
 	$(INSTALL) --editable ".[dev]"
 	$(COMPILE)

@@ -35,7 +35,7 @@ class ProcessCounts:
     dealt: int = 0
     rounds: int = 0
 
-    def now(self) -> "ProcessCounts":
+    def now(self) -> ProcessCounts:
         return replace(self, cpu=time.process_time())
 
 

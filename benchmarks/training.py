@@ -54,7 +54,7 @@ class Files:
     labels: np.ndarray
     classes: int
 
-    def __getitem__(self, span: slice) -> "Files":
+    def __getitem__(self, span: slice) -> Files:
         return Files(self.images[span], self.labels[span], self.classes)
 
 

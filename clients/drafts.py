@@ -32,7 +32,7 @@ class Draft:
         """The draft for these terms, if the site has it."""
         try:
             arrays = safetensors.numpy.load_file(path)
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             return None
         terms = terms.without_members()
         if arrays["terms"].tobytes() != terms.to_bytes():

@@ -127,5 +127,5 @@ def _is_image(typed: str) -> _Test:
 def _files_left(case: str) -> list[Path]:
     try:
         return files_of(case)
-    except (OSError, DataError):  # Its folder is gone.
+    except OSError, DataError:  # Its folder is gone.
         return []

@@ -26,7 +26,7 @@ def stamp_of(image: str) -> str:
     """
     try:
         statuses = [file.stat() for file in files_of(image)]
-    except (OSError, DataError):
+    except OSError, DataError:
         return ""
     return ";".join([f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns} {s.st_ino}" for s in statuses])
 

@@ -129,7 +129,7 @@ class ValidationAnswers:
 
     def save(self, folder: Path) -> None:
         names = np.frombuffer(json.dumps(self.images).encode(), np.uint8)
-        arrays = {"format": np.array([1]), "images": names, "answers": self.answers}
+        arrays: dict[str, np.ndarray] = {"format": np.array([1]), "images": names, "answers": self.answers}
         _save(arrays, StudyFolder(folder).validation_answers)
 
     @classmethod

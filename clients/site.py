@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from clients.budget import Budget
 from clients.home import Home
@@ -17,8 +17,6 @@ from fedward_core.files import write_atomically
 from fedward_core.folders import StudyFolder
 from fedward_core.messages import SealedKeys
 from fedward_core.plan import Plan
-
-Loaded = TypeVar("Loaded")
 
 
 class Site:
@@ -40,7 +38,7 @@ class Site:
         self._ledger: tuple[str, Ledger] | None = None
         self._accepted: SealedKeys | None = None
 
-    def remember(self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
+    def remember[Loaded](self, key: Hashable, load: Callable[[], Loaded]) -> Loaded:
         """What `load` gives, which is called only the first time."""
         if key not in self.memory:
             self.memory[key] = load()

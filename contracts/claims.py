@@ -18,7 +18,7 @@ def load_summary(path: Path) -> Summary:
     """The summary as its writer's own schema reads it, so that an unknown key is a fault too."""
     try:
         return Summary.model_validate_json(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise IntegrityError(f"{path} is missing, or was altered so that it cannot be read.") from None
 
 

@@ -129,7 +129,7 @@ class History:
                 tables[site] = values[1:].reshape(-1, values[0]).astype(np.int64)
         return tables
 
-    def _add(self, event: abi.ContractEvent, names: "Names") -> None:
+    def _add(self, event: abi.ContractEvent, names: Names) -> None:
         groups = self.plan.groups
         match event.name, event.values:
             case "Invited", (site, *_):

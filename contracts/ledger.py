@@ -4,7 +4,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -26,13 +26,11 @@ _STANDINGS: tuple[Standing, ...] = ("unknown", "invited", "registered", "removed
 COUNTS_PART_BYTES = 120_000
 """geth refuses a transaction of over 128 KiB."""
 _DIGEST = TypeAdapter(Hex32)
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
-def _timed(method: Callable[Concatenate["Ledger", _P], _R]) -> Callable[Concatenate["Ledger", _P], _R]:
+def _timed[**P, R](method: Callable[Concatenate[Ledger, P], R]) -> Callable[Concatenate[Ledger, P], R]:
     @functools.wraps(method)
-    def timed(ledger: "Ledger", /, *arguments: _P.args, **named: _P.kwargs) -> _R:
+    def timed(ledger: Ledger, /, *arguments: P.args, **named: P.kwargs) -> R:
         started = time.perf_counter()
         try:
             return method(ledger, *arguments, **named)

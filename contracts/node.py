@@ -146,7 +146,7 @@ class Node:
                 raise LedgerError(
                     f"The ledger at {self} refused with HTTP {error.status}. {remedy}"
                 ) from None
-            except (OSError, ValueError):  # No connection, a server's error, or a reply that was cut short.
+            except OSError, ValueError:  # No connection, a server's error, or a reply that was cut short.
                 time.sleep(pause)
         raise UnreachableError(
             f"The ledger at {self} did not answer for {REACH_SECONDS:.0f} s. Start it, or check ledger.rpc."

@@ -73,7 +73,7 @@ class Evidence(Schema):
                     content += part
             signer = signer_of(bytes.fromhex(signature.decode()), _signed_hash(content))
             evidence = cls.model_validate_json(content)
-        except (OSError, EOFError, ValueError, zlib.error, IntegrityError):
+        except OSError, EOFError, ValueError, zlib.error, IntegrityError:
             raise IntegrityError(f"{path} was altered or cut off. Export it from the chain again.") from None
         if evidence.study != plan.study_id:
             raise IntegrityError(f"{path} is of another plan: plan.json was altered, or is another study's.")

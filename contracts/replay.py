@@ -81,7 +81,7 @@ def _signed(raw: str, chain_id: int, where: str) -> tuple[Transaction, str]:
         transaction = Transaction.decode(abi.from_hex(raw))
         if transaction.chain_id == chain_id:
             return transaction, transaction.sender
-    except (IntegrityError, ValueError):
+    except IntegrityError, ValueError:
         pass
     raise IntegrityError(f"{where} was altered: it is not a transaction signed for this chain.")
 

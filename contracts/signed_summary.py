@@ -25,7 +25,7 @@ def is_signed_by(address: str, run: Path) -> bool:
         return (
             signer_of(bytes.fromhex(json.loads(text).get("signature") or ""), _signed_hash(text)) == address
         )
-    except (IntegrityError, ValueError):
+    except IntegrityError, ValueError:
         return False
 
 

@@ -43,7 +43,7 @@ class Deployment(Schema):
         """Read the file that says where a study's contracts are."""
         try:
             return cls.model_validate_json(path.read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise IntegrityError(f"{path} is missing or was altered. Restore it from a backup.") from None
 
     def save(self, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Signed transactions, in the one form that fedward sends: legacy, bound to a chain id by EIP-155.
 
-rlp and coincurve do the work. eth-account, which the tests compare this with, takes 0.3 s to import in every
-process, and 0.43 ms against 0.15 ms to sign a transaction and recover its sender.
+rlp and libsecp256k1 do the work. eth-account, which the tests compare this with, takes 0.3 s to import in every
+process, and signs in pure Python.
 """
 
 from collections.abc import Mapping
@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import coincurve
 import rlp
 from eth_hash.auto import keccak
 from rlp.sedes import Binary, List, big_endian_int, binary
 
 from contracts.abi import from_hex, to_hex
+from fedward_core import signatures
 from fedward_core.errors import IntegrityError
 from fedward_core.identity import Identity
 
@@ -113,16 +113,14 @@ class Transaction:
 
 def sign(identity: Identity, digest: bytes) -> bytes:
     """A signature on a hash, from which the signer's address can be recovered."""
-    return coincurve.PrivateKey(identity.signing_key).sign_recoverable(digest, hasher=None)
+    return signatures.sign(identity.signing_key, digest)
 
 
 def signer_of(signature: bytes, digest: bytes) -> str:
     """The address that signed a hash."""
-    try:
-        key = coincurve.PublicKey.from_signature_and_message(signature, digest, hasher=None)
-    except ValueError:
-        raise IntegrityError("A signature is not valid.") from None
-    return to_hex(keccak(key.format(compressed=False)[1:])[-20:])
+    if address := signatures.signer(signature, digest):
+        return address
+    raise IntegrityError("A signature is not valid.")
 
 
 def created_address(creator: str, nonce: int) -> str:

@@ -112,7 +112,7 @@ def _check_status(status: int) -> None:
 
 
 @cache
-def _provider(url: str, _process: int) -> "HTTPProvider":
+def _provider(url: str, _process: int) -> HTTPProvider:
     """One per node and process, to keep its connections open."""
     from requests import Session
     from web3 import HTTPProvider

@@ -62,7 +62,7 @@ class Run:
         """The coordinator's log: each exchange's seconds and bytes, and the ε spent by then."""
         return self.view.events()
 
-    def comparison(self, *, released: bool = False, elsewhere: bool = False) -> dict[str, "Comparison"]:
+    def comparison(self, *, released: bool = False, elsewhere: bool = False) -> dict[str, Comparison]:
         """By hospital, the shared and adapted models beside training alone.
 
         It is exact where the folder holds sites' results. `released` gives what the coordinator sees instead.
@@ -82,7 +82,7 @@ class Run:
         balanced: bool = False,
         calibrated: bool = True,
         heat_maps: Path | str | None = None,
-    ) -> "Predictions":
+    ) -> Predictions:
         """Classify image files, or the images under folders, with the `shared`, `adapted` or `alone` model.
 
         Arrays, tensors and Pillow images may take the place of paths, singly or in batches.
@@ -108,7 +108,7 @@ class Run:
         by: str | Sequence[str] = (),
         split: str | None = None,
         calibrated: bool = True,
-    ) -> "ModelEvaluation":
+    ) -> ModelEvaluation:
         """Score a model on labelled data, overall and `by` the table's columns. It spends no ε."""
         from fedward.evaluation.scoring import evaluate
 
@@ -123,7 +123,7 @@ class Run:
         positive: str | None = None,
         sensitivity: float | None = None,
         specificity: float | None = None,
-    ) -> tuple["Calibration", "ClinicalScores"]:
+    ) -> tuple[Calibration, ClinicalScores]:
         """Recalibrate a model on the site's validation images, and set a threshold for the class `positive`.
 
         `predict`, `evaluate` and `export` apply the result from then on. It comes with its figures on those images.
@@ -132,15 +132,15 @@ class Run:
 
         return calibrate(self.view, model, positive, sensitivity=sensitivity, specificity=specificity)
 
-    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> "Audit":
+    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> Audit:
         """Check the run against its ledger, and the ledger against the blocks that `homes` remember."""
         return self.view.audit(rpc=rpc, homes=homes)
 
-    def versions(self) -> list["Version"]:
+    def versions(self) -> list[Version]:
         """Every group's model versions, with lineage and attestations."""
         return self.view.versions()
 
-    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, "FinishedModel"]:
+    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, FinishedModel]:
         """The id and the model of the site's group: the finished one, or the final version of `round`."""
         return self.view.model(round, store=store)
 
@@ -167,6 +167,6 @@ class Run:
         chosen = choose(self.view, model, calibrated=calibrated, round=round, store=store)
         return export(self.view, chosen, Path(out), onnx=onnx)
 
-    def connected(self) -> AbstractContextManager["Site"]:
+    def connected(self) -> AbstractContextManager[Site]:
         """The site, able to reach the ledger and other hospitals. A simulation's are started for the block."""
         return self.view.connected()

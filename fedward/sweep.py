@@ -39,7 +39,10 @@ def print_sweep(sweep: Sequence[SimulationSettings], runs: Sequence[Run]) -> Non
     print(
         "Validation scores of the shared model, with 95% intervals. They are exact, so outside the guarantee."
     )
-    print_table(["Run", *keys, "ε", *(wording.TITLES[metric] for metric in METRICS)], map(row, chosen, runs))
+    print_table(
+        ["Run", *keys, "ε", *(wording.TITLES[metric] for metric in METRICS)],
+        map(row, chosen, runs, strict=True),
+    )
     total = total_of(runs)
     guarantee = Guarantee(total.epsilon, total.delta, runs[0].plan.unit)
     if np.isfinite(total.epsilon):

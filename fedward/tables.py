@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fedward.views.base import StudyView
 
 
-def print_results(view: "StudyView") -> None:
+def print_results(view: StudyView) -> None:
     """How the study ended: what went wrong first, then each model's figures, the verdict and the guarantee."""
     from fedward.report import survey, verdict, wording
     from fedward.report.results import Results
@@ -72,8 +72,8 @@ def print_results(view: "StudyView") -> None:
     print(printable("\n".join(filter(None, lines))))
 
 
-def print_versions(versions: Iterable["Version"]) -> None:
-    def row(version: "Version") -> list[str]:
+def print_versions(versions: Iterable[Version]) -> None:
+    def row(version: Version) -> list[str]:
         state = "final" if version.final else "refused" if version.refused else "not final"
         state += ", pruned" if version.pruned else ""
         sites = [", ".join(names) for names in (version.contributors, version.attested_by)]
@@ -82,7 +82,7 @@ def print_versions(versions: Iterable["Version"]) -> None:
     print_table(["group", "round", "id", "parent", "state", "trained by", "attested by"], map(row, versions))
 
 
-def print_audit(audit: "Audit") -> None:
+def print_audit(audit: Audit) -> None:
     for title, lines in (("Proved", audit.proved), ("Not proved", audit.limits), ("FAULTS", audit.faults)):
         if lines:
             print(printable("\n  - ".join([f"{title}:", *lines])))

@@ -50,7 +50,7 @@ class _Terminal:
         self._lock = threading.Lock()
         self._display: Progress | None = None
 
-    def add(self, title: str, total: int) -> "TaskID":
+    def add(self, title: str, total: int) -> TaskID:
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
@@ -68,11 +68,11 @@ class _Terminal:
                 self._display.start()
             return self._display.add_task(title, total=total, remark="")
 
-    def update(self, task: "TaskID", done: int, remark: str) -> None:
+    def update(self, task: TaskID, done: int, remark: str) -> None:
         assert self._display is not None
         self._display.update(task, completed=done, remark=remark)
 
-    def remove(self, task: "TaskID") -> None:
+    def remove(self, task: TaskID) -> None:
         with self._lock:
             assert self._display is not None
             self._display.remove_task(task)

@@ -14,7 +14,7 @@ class _Entry:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __get__(self, folder: "_PlannedFolder", _: type) -> Path:
+    def __get__(self, folder: _PlannedFolder, _: type) -> Path:
         return folder.path / self._name
 
 

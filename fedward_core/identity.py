@@ -1,16 +1,17 @@
 """A party's secret keys: one signs ledger records, the other seals messages to another party."""
 
 import json
+import secrets
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Self
 
-import coincurve
-from eth_hash.auto import keccak
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
+from fedward_core import signatures
 from fedward_core.errors import IntegrityError
 from fedward_core.files import write_atomically
 
@@ -27,7 +28,7 @@ class Identity:
 
     @classmethod
     def generate(cls) -> Self:
-        return cls(coincurve.PrivateKey().secret, bytes(PrivateKey.generate()))
+        return cls(secrets.token_bytes(32), bytes(PrivateKey.generate()))
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -41,7 +42,7 @@ class Identity:
     @cached_property
     def address(self) -> str:
         """The ledger address, in lower case."""
-        return _address_of(coincurve.PrivateKey(self.signing_key).public_key)
+        return signatures.address_of(self.signing_key)
 
     @cached_property
     def public_key(self) -> str:
@@ -50,7 +51,7 @@ class Identity:
 
     def sign(self, statement: bytes) -> bytes:
         """A signature that `signer_of` traces to this identity's address."""
-        return coincurve.PrivateKey(self.signing_key).sign_recoverable(_STATEMENT + statement)
+        return signatures.sign(self.signing_key, sha256(_STATEMENT + statement).digest())
 
     def seal(self, content: bytes, *, to: str) -> bytes:
         """Encrypt so that only the holder of the public key `to` can read it, and knows who wrote it."""
@@ -70,11 +71,4 @@ class Identity:
 
 def signer_of(statement: bytes, signature: bytes) -> str | None:
     """The address whose key made `signature` for `statement`. Any other signature gives another address or None."""
-    try:
-        return _address_of(coincurve.PublicKey.from_signature_and_message(signature, _STATEMENT + statement))
-    except ValueError:
-        return None
-
-
-def _address_of(key: coincurve.PublicKey) -> str:
-    return "0x" + keccak(key.format(compressed=False)[1:])[-20:].hex()
+    return signatures.signer(signature, sha256(_STATEMENT + statement).digest())

@@ -1,7 +1,7 @@
 """Everything that the coordinator and a site say to each other, and its form as a Flower message."""
 
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from pydantic import Field, ValidationError
@@ -120,7 +120,6 @@ class Reply(Schema):
 
 
 INSTRUCTIONS = {kind.__name__: kind for kind in Instruction.__subclasses__()}
-AnyInstruction = TypeVar("AnyInstruction", bound=Instruction)
 
 
 def instruct(instruction: Instruction, *, node: int, ttl: float, blob: bytes | None = None) -> Message:
@@ -131,12 +130,14 @@ def answer(message: Message, reply: Reply, blob: bytes | None = None) -> Message
     return Message(_content(reply, blob), reply_to=message)
 
 
-def instruction_in(message: Message, kind: type[AnyInstruction]) -> AnyInstruction:
+def instruction_in[AnyInstruction: Instruction](
+    message: Message, kind: type[AnyInstruction]
+) -> AnyInstruction:
     """The message's instruction, which must be a `kind`."""
     try:
         record = message.content.config_records[_RECORD]
         instruction = _parsed(str(record[_KIND]), str(record[_BODY]))
-    except (KeyError, ValidationError):
+    except KeyError, ValidationError:
         instruction = None
     if not isinstance(instruction, kind) or message.metadata.message_type != instruction.MESSAGE_TYPE:
         raise IntegrityError(f"A {message.metadata.message_type} message holds no valid instruction.")
@@ -147,7 +148,7 @@ def reply_in(message: Message) -> Reply | None:
     """None for Flower's own errors and for anything malformed: the site then counts as silent."""
     try:
         return Reply.model_validate_json(str(message.content.config_records[_RECORD][_BODY]))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
 
 

@@ -70,9 +70,9 @@ class LocalGrid(Grid):
             self._waiting.put(message)
         return ids
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+    def pull_messages(self, reply_to_message_ids: Iterable[str]) -> Iterable[Message]:  # type: ignore[override]
         """Waits a moment for the first reply, which saves the caller from polling."""
-        ids = set(message_ids)
+        ids = set(reply_to_message_ids)
         with self._changed:
             self._changed.wait_for(lambda: not ids.isdisjoint(self._replies), _LONGEST_WAIT)
             return [self._replies.pop(name) for name in ids.intersection(self._replies)]

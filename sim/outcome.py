@@ -69,7 +69,7 @@ def record_interruption(run: Path, cause: str) -> None:
     try:
         history = History.load(run)
         rounds = min(final.round if (final := history.latest_final(group)) else 0 for group in plan.groups)
-    except (FedwardError, OSError):
+    except FedwardError, OSError:
         rounds = 0  # It stopped before the contracts were deployed.
     privacy = Privacy.of(plan, spent)
     summary = Summary(

@@ -8,7 +8,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fedward_core import messages
 from fedward_core.dp.schedule import Schedule
-from fedward_core.errors import BadSumError, StudyError
+from fedward_core.errors import BadSumError, PlanError, StudyError
 from fedward_core.events import Event
 from fedward_core.summary import FEDERATED
 from strategies import joining, patience
@@ -43,8 +43,11 @@ class StudyStrategy(Strategy):
         train_config: ConfigRecord | None = None,
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+        should_stop: Callable[[int, Result], bool] | None = None,
     ) -> Result:
         """Run the study, or what is left of it, then close its ledger and write its summary."""
+        if should_stop:
+            raise PlanError("A study runs all the rounds of its plan. Remove should_stop, and lower rounds.")
         result, rounds = Result(), self.study.plan.settings.rounds
         with conducted(self.study):
             self.study.obey_operator()

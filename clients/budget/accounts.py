@@ -69,7 +69,7 @@ class Account:
         allowances = _allowances_of(plan, member) if member.trains else ()
         return cls(plan.study_id, unit, plan.settings.privacy.delta, allowances)
 
-    def updated(self, planned: "Account") -> Self:
+    def updated(self, planned: Account) -> Self:
         """This account with the allowances of an amended plan. What was used stays."""
         allowances = {old.key: replace(old, steps=old.used) for old in self.allowances}
         for new in planned.allowances:

@@ -161,7 +161,7 @@ class Gateway:
             if request.target == PIECE_PATH:
                 piece = PieceRequest.model_validate_json(request.body)
                 return await asyncio.to_thread(member_files.piece, self._home, site, piece)
-        except (ValidationError, FedwardError):
+        except ValidationError, FedwardError:
             return Response(HTTPStatus.BAD_REQUEST)
         return Response(HTTPStatus.NOT_FOUND)
 

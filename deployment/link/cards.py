@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-import coincurve
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
-from eth_hash.auto import keccak
 from pydantic import AfterValidator, Field, ValidationError, field_validator
 
+from fedward_core import signatures
 from fedward_core.errors import IntegrityError, PlanError
 from fedward_core.files import write_atomically
 from fedward_core.identity import Identity
@@ -71,7 +70,7 @@ class _Card(Schema):
     signature: str = ""
 
     def signed(self, identity: Identity) -> Self:
-        signature = coincurve.PrivateKey(identity.signing_key).sign_recoverable(self._content())
+        signature = signatures.sign(identity.signing_key, self._digest())
         return self.model_copy(update={"signature": signature.hex()})
 
     def save(self, path: Path) -> None:
@@ -94,17 +93,16 @@ class _Card(Schema):
             raise IntegrityError(f"{source} was altered after it was signed. Get the file again.")
         return card
 
-    def _content(self) -> bytes:
-        return b"fedward card\n" + self.model_dump_json(exclude={"signature"}).encode()
+    def _digest(self) -> bytes:
+        return hashlib.sha256(
+            b"fedward card\n" + self.model_dump_json(exclude={"signature"}).encode()
+        ).digest()
 
     def _signer(self) -> str | None:
         try:
-            key = coincurve.PublicKey.from_signature_and_message(
-                bytes.fromhex(self.signature), self._content()
-            )
+            return signatures.signer(bytes.fromhex(self.signature), self._digest())
         except ValueError:
             return None
-        return "0x" + keccak(key.format(compressed=False)[1:])[-20:].hex()
 
 
 class SiteCard(_Card):

@@ -48,7 +48,7 @@ class Invitation(Schema):
                 host, port, pin, secret, site, hospital = msgpack.unpackb(content)
                 gateway = Endpoint(host=host, port=port)
                 return cls(gateway=gateway, pin=pin, secret=secret, site=site, hospital=hospital)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             pass
         raise PlanError(
             f"The invitation is incomplete or mistyped. Copy all of it again, from {PREFIX} to its end, "

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from ssl import SSLContext
-from typing import Any, TypeVar
+from typing import Any
 
 import h11
 import httpx
@@ -25,7 +25,6 @@ _READ_BYTES = 2**18
 _PROTOBUF = "application/protobuf"
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ async def open_tunnel(streams: Streams, target: str, headers: str = "") -> int:
     try:
         head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), CONNECT_SECONDS)
         return int(head.split()[1])
-    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, IndexError, ValueError):
+    except asyncio.IncompleteReadError, asyncio.LimitOverrunError, IndexError, ValueError:
         raise ConnectionAbortedError from None
 
 
@@ -154,7 +153,7 @@ class Loop:
 
     _loop: asyncio.AbstractEventLoop
 
-    def call(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+    def call[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
 

@@ -34,7 +34,7 @@ class GatewayRoute:
             return cls(gateway, None)
         try:
             proxy = httpx.Proxy(named if "://" in named else f"http://{named}")
-        except (ValueError, httpx.InvalidURL):
+        except ValueError, httpx.InvalidURL:
             proxy = None
         if (
             proxy is None
@@ -113,7 +113,7 @@ class GatewayRoute:
             raise UnreachableError(
                 f"{self} was refused by the proxy, with status {status}. {remedy}."
             ) from None
-        except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError):
+        except httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError:
             # In TLS 1.3 the server's refusal follows the handshake.
             raise PolicyError(f"{self} hung up. If it is running, {if_unknown}") from None
         except (httpx.TransportError, OSError) as error:

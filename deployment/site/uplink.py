@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from http import HTTPStatus
-from typing import TypeVar
 
 import httpx
 from pydantic import ValidationError
@@ -37,7 +36,6 @@ Attend = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 _UNKNOWN = (
     "it does not know this site's certificate: ask for an invitation, or have the site's card admitted."
 )
-_Answer = TypeVar("_Answer", bound=Schema)
 
 
 class Uplink:
@@ -72,9 +70,9 @@ class Uplink:
     def greet(self, greeting: Greeting) -> Welcome:
         return self.ask(GREETING_PATH, greeting, Welcome, seconds=transport.CONNECT_SECONDS)
 
-    def ask(
-        self, path: str, question: Schema, answer: type[_Answer], seconds: float = transport.REQUEST_SECONDS
-    ) -> _Answer:
+    def ask[Answer: Schema](
+        self, path: str, question: Schema, answer: type[Answer], seconds: float = transport.REQUEST_SECONDS
+    ) -> Answer:
         try:
             return answer.model_validate_json(self.post(path, question, seconds).body)
         except ValidationError:
@@ -109,7 +107,7 @@ class Uplink:
             return self._own_bundle(request.body)
         try:
             response = await self._gateway.post(request.target, content=request.body)
-        except (httpx.HTTPError, ssl.SSLError):
+        except httpx.HTTPError, ssl.SSLError:
             return Response(HTTPStatus.SERVICE_UNAVAILABLE)
         finally:
             if request.target == f"{FLEET_PREFIX}confirm-message-received":

@@ -3,9 +3,8 @@
 from argparse import ArgumentParser, Namespace, _SubParsersAction
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
-Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
+type Commands = _SubParsersAction[ArgumentParser]
 
 
 def command(commands: Commands, name: str, run: Callable[[Namespace], int | None]) -> ArgumentParser:

@@ -57,7 +57,7 @@ def clear(arguments: argparse.Namespace) -> None:
     print(f"Deleted the features of {_store(arguments).remove(lambda *_: True):,} images.")
 
 
-def _store(arguments: argparse.Namespace) -> "FeatureStore":
+def _store(arguments: argparse.Namespace) -> FeatureStore:
     from clients.home import Home, shared_cache
     from fedward_core.training.feature_store import FeatureStore
 

@@ -206,20 +206,20 @@ def claim(arguments: Namespace) -> None:
     print(f"Whatever was due has been paid to {ledger.signer.address}.")
 
 
-def _home(arguments: Namespace) -> "CoordinatorHome":
+def _home(arguments: Namespace) -> CoordinatorHome:
     from deployment.coordinator.home import CoordinatorHome
 
     return CoordinatorHome.open(arguments.folder)
 
 
-def _show_consortium(home: "CoordinatorHome") -> None:
+def _show_consortium(home: CoordinatorHome) -> None:
     from deployment.link.cards import fingerprint_of
 
     print(f"Invite each site with `fedward coordinator invite`, or send it {home.consortium_file}.")
     print(f"Fingerprint: {fingerprint_of(home.consortium.party)}")
 
 
-def _show_plan(home: "CoordinatorHome", study: str, plan: "Plan") -> None:
+def _show_plan(home: CoordinatorHome, study: str, plan: Plan) -> None:
     from deployment.link.cards import spelled
 
     print(f"Each member gets the plan over its connection. It is also in {home.run_folder(study)}.")

@@ -20,7 +20,7 @@ def add_monitoring(parser: ArgumentParser) -> None:
     )
 
 
-def metrics_address(arguments: Namespace) -> "Endpoint | None":
+def metrics_address(arguments: Namespace) -> Endpoint | None:
     from deployment.link.cards import Endpoint
 
     return Endpoint.from_text(arguments.metrics) if arguments.metrics else None

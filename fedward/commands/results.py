@@ -219,7 +219,7 @@ def share(text: str) -> float:
     return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
 
 
-def _run(arguments: Namespace) -> "Run":
+def _run(arguments: Namespace) -> Run:
     from fedward.run import Run
 
     return Run(arguments.folder, site=arguments.site, study=arguments.study)

@@ -113,7 +113,7 @@ def join(arguments: Namespace) -> None:
     print(f"The coordinator's fingerprint: {fingerprint_of(consortium.party)}")
 
 
-def _accept_invitation(arguments: Namespace, text: str) -> tuple["Home", "Consortium"]:
+def _accept_invitation(arguments: Namespace, text: str) -> tuple[Home, Consortium]:
     from deployment.link.cards import fingerprint_of
     from deployment.link.invitation import Invitation
     from deployment.site import joining
@@ -137,7 +137,7 @@ def _accept_invitation(arguments: Namespace, text: str) -> tuple["Home", "Consor
     return home, consortium
 
 
-def _card(home: "Home", arguments: Namespace) -> "SiteCard":
+def _card(home: Home, arguments: Namespace) -> SiteCard:
     from deployment.site.setup import card_of
 
     for option, count in (("--size", arguments.size), ("--held-out", arguments.held_out)):

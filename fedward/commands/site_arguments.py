@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from fedward_core.plan import Plan
 
 
-def home_of(arguments: Namespace) -> "Home":
+def home_of(arguments: Namespace) -> Home:
     from deployment.site.setup import open_home
 
     return open_home(arguments.home)
 
 
-def study_of(arguments: Namespace) -> tuple["Home", "Plan"]:
+def study_of(arguments: Namespace) -> tuple[Home, Plan]:
     from fedward.run import Run
 
     if not arguments.study:
@@ -25,6 +25,6 @@ def study_of(arguments: Namespace) -> tuple["Home", "Plan"]:
     return (home := home_of(arguments)), Run(home.folder, study=arguments.study).plan
 
 
-def refuse_inside(home: "Home", out: Path) -> None:
+def refuse_inside(home: Home, out: Path) -> None:
     if out.resolve().is_relative_to(home.folder):
         raise StudyError(f"{out} is inside the home, where it could replace a key. Name a file elsewhere.")

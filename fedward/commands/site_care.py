@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from clients.budget.accounts import StudyStanding
 
 _STUDY = "its name, or the start of its id"
-_STANDINGS: dict[str, "StudyStanding"] = {"running": "open", "ended": "finished", "withdrawn": "withdrawn"}
+_STANDINGS: dict[str, StudyStanding] = {"running": "open", "ended": "finished", "withdrawn": "withdrawn"}
 
 
 def add_commands(add: Callable[[Callable[[Namespace], int | None]], ArgumentParser]) -> None:
@@ -126,7 +126,7 @@ def recover(arguments: Namespace) -> int:
     return 0
 
 
-def _standings(arguments: Namespace, names: dict[str, str]) -> dict[str, "StudyStanding"]:
+def _standings(arguments: Namespace, names: dict[str, str]) -> dict[str, StudyStanding]:
     standings: dict[str, StudyStanding] = {}
     for word, standing in _STANDINGS.items():
         for given in getattr(arguments, word):

@@ -126,7 +126,7 @@ def audit(arguments: Namespace) -> int:
     return 0 if result.ok else 1
 
 
-def _plan(home: "Home", named: str | None) -> "Plan":
+def _plan(home: Home, named: str | None) -> Plan:
     from deployment.site.inbox import Inbox
     from deployment.site.setup import read_plan
 
@@ -141,7 +141,7 @@ def _plan(home: "Home", named: str | None) -> "Plan":
     return inbox.find(named)
 
 
-def _confirm(home: "Home", plans: "list[Plan]", fingerprints: list[str]) -> None:
+def _confirm(home: Home, plans: list[Plan], fingerprints: list[str]) -> None:
     from deployment.site import confirming
 
     for typed in fingerprints:
@@ -149,7 +149,7 @@ def _confirm(home: "Home", plans: "list[Plan]", fingerprints: list[str]) -> None
         print(printable(f"Confirmed {name}."))
 
 
-def _interview(home: "Home", plan: "Plan", approver: str | None) -> str:
+def _interview(home: Home, plan: Plan, approver: str | None) -> str:
     """Ask for the members' fingerprints, show the page, and return who approves it."""
     from deployment.site import confirming
     from deployment.site.approval_page import page_for
@@ -175,7 +175,7 @@ def _ask(question: str) -> str:
         ) from None
 
 
-def _fetch_weights(home: "Home", plan: "Plan") -> None:
+def _fetch_weights(home: Home, plan: Plan) -> None:
     """Only for a plan that the site could approve."""
     from clients import approval
     from deployment.site.downloads import StudyFiles, missing_weights

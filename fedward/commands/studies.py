@@ -77,7 +77,7 @@ def simulate(arguments: Namespace) -> None:
         print_sweep(sweep, runs)
 
 
-def _print_ending(run: "Run") -> None:
+def _print_ending(run: Run) -> None:
     from fedward.tables import print_results
     from fedward_core.folders import RunFolder
 

@@ -102,7 +102,7 @@ def commonest_mistakes(scores: Scores, classes: Sequence[str]) -> list[tuple[str
         return []
     wrong = scores.confusion * (1 - np.eye(len(classes)))
     rows, columns = np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:_MISTAKES], wrong.shape)
-    cells = zip(rows, columns, wrong[rows, columns].tolist(), strict=True)
+    cells = zip(rows.tolist(), columns.tolist(), wrong[rows, columns].tolist(), strict=True)
     return [(classes[row], classes[column], count) for row, column, count in cells if count >= 0.5]
 
 

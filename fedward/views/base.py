@@ -89,25 +89,25 @@ class StudyView(ABC):
         """The ε spent by the end of each round. Empty if privacy is off."""
 
     @abstractmethod
-    def versions(self) -> list["Version"]:
+    def versions(self) -> list[Version]:
         """Every group's model versions, with their lineage and attestations."""
 
     @abstractmethod
-    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> "Audit":
+    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> Audit:
         """Check the run against its ledger, and the ledger against the blocks that `homes` remember."""
 
     @abstractmethod
-    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, "FinishedModel"]:
+    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, FinishedModel]:
         """The id and the model of the site's group: the finished one, or the final version of `round`.
 
         A home keeps only the finished one. For another, `store` names a copy of the coordinator's run folder.
         """
 
     @abstractmethod
-    def connected(self) -> AbstractContextManager["Site"]:
+    def connected(self) -> AbstractContextManager[Site]:
         """The site, able to reach the ledger and the other hospitals for the length of the block."""
 
-    def site(self) -> "Site":
+    def site(self) -> Site:
         """The site to act as, for work that needs nobody else."""
         from clients.site import Site
 

@@ -74,13 +74,13 @@ class CoordinatorView(StudyView):
         events = self.events() if self.plan.settings.privacy.enabled else []
         return {e.round: e.epsilon for e in events if e.round is not None and e.epsilon is not None}
 
-    def versions(self) -> list["Version"]:
+    def versions(self) -> list[Version]:
         from contracts.history import History
 
         history = History.load(self.folder)
         return [version for group in self.plan.groups for version in history.versions(group)]
 
-    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> "Audit":
+    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> Audit:
         from clients.site import anchor_in
         from contracts.audit import audit
 
@@ -93,12 +93,12 @@ class CoordinatorView(StudyView):
                 )
         return audit(self.folder, rpc=rpc, anchors=[anchor for anchor in anchors if anchor])
 
-    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, "FinishedModel"]:
+    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, FinishedModel]:
         from clients.versions import open_version
 
         return open_version(self.home, store or self.folder, round)
 
-    def connected(self) -> AbstractContextManager["Site"]:
+    def connected(self) -> AbstractContextManager[Site]:
         return nullcontext(self.site())
 
     def _remembering_folders(self) -> list[Path]:

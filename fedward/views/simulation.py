@@ -36,7 +36,7 @@ class SimulationView(CoordinatorView):
         }
 
     @contextmanager
-    def connected(self) -> Iterator["Site"]:
+    def connected(self) -> Iterator[Site]:
         from sim import services
 
         with services.running(self.folder):

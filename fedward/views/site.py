@@ -106,7 +106,7 @@ class SiteView(StudyView):
     def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> NoReturn:
         self._refuse("copy of the ledger")
 
-    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, "FinishedModel"]:
+    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, FinishedModel]:
         from clients.global_model import FinishedModel
         from clients.versions import open_version
 
@@ -119,7 +119,7 @@ class SiteView(StudyView):
         model_id = outcome.models[self.site().group]
         return model_id, FinishedModel.load(self.home.folder, model_id)
 
-    def connected(self) -> AbstractContextManager["Site"]:
+    def connected(self) -> AbstractContextManager[Site]:
         return nullcontext(self.site())
 
     @property

@@ -83,11 +83,11 @@ def _sheets(path: Path) -> list[Reading]:
     return found
 
 
-def _rows_of(sheet: "Worksheet") -> Rows:
+def _rows_of(sheet: Worksheet) -> Rows:
     return ([_shown(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows())
 
 
-def _show_uncalculated(sheet: "Worksheet", formulas: "Worksheet", *, awaits_calculation: bool) -> None:
+def _show_uncalculated(sheet: Worksheet, formulas: Worksheet, *, awaits_calculation: bool) -> None:
     """Put each formula that has no result in its cell, so that it is not taken for a blank or a zero.
 
     Libraries that write workbooks calculate nothing. They store no result, or 0 in every formula, and ask the

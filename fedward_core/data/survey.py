@@ -91,5 +91,5 @@ def _one_label_per_image(
             hint = " For one row per finding, set task=multilabel." if so_far != more else ""
             remarks.problem(position, "image listed twice", text + ("" if labelling.joins_rows else hint))
         elif isinstance(so_far, tuple) and isinstance(more, tuple):
-            labels[first] = tuple(map(max, so_far, more))
+            labels[first] = tuple(map(max, so_far, more, strict=True))
     return labels

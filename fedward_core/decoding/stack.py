@@ -65,7 +65,7 @@ class Stack:
         for layer, weights in zip(cube, _weights(centres[order, 0], edges, side, voxel), strict=True):
             if len(used := np.flatnonzero(weights)):
                 layer[:] = (weights[used] @ planes[used]).round()
-        return cube.reshape(side, side, side).transpose(np.argsort(nearest))
+        return cube.reshape(side, side, side).transpose(np.argsort(nearest).tolist())
 
 
 def normal_of(steps: Vectors) -> Vectors:

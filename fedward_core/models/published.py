@@ -26,6 +26,8 @@ REDIRECTS = {"huggingface.co": "*.hf.co", "github.com": "*.githubusercontent.com
 """These hosts hand a download on to others of their own."""
 
 _HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*)", re.ASCII)
+_LONGEST_HUB_WAIT = 86_400
+"""In seconds. People set `HF_HUB_ETAG_TIMEOUT` to years for no limit, and the hub's client overflows past 24 days."""
 _LARGEST_CONFIG = 2**16
 """In characters, without the names of the model's own classes. It travels in the plan."""
 
@@ -215,7 +217,9 @@ def _fetch(source: str, file: str, revision: str | None) -> Path | None:
     if _is_url(source):
         return _fetch_url(source, file)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_HUB_WAIT)
 
     repository, _, branch = source.partition("@")
     revision = revision or branch or None

@@ -19,7 +19,7 @@ class Value:
 
     shape: Shape
     layer: AnyLayer | None = None
-    sources: tuple["Value", ...] = ()
+    sources: tuple[Value, ...] = ()
     weights: LayerWeights | None = None
 
 

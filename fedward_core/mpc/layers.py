@@ -211,7 +211,7 @@ class Multiply(CircuitLayer):
     def output(self, *shapes: Shape) -> Shape:
         if any(min(sizes) not in (1, max(sizes)) for sizes in zip(*shapes, strict=True)):
             raise ValueError("a product's factors differ in shape")
-        height, width, channels = map(max, *shapes)
+        height, width, channels = map(max, *shapes, strict=True)
         return height, width, channels
 
 

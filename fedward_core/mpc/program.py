@@ -27,7 +27,7 @@ class LayerWeights:
     """What the layer adds. It is the only secret of a constant or a norm."""
 
     @classmethod
-    def of_bias(cls, bias: np.ndarray) -> "LayerWeights":
+    def of_bias(cls, bias: np.ndarray) -> LayerWeights:
         """For a layer with no kernel."""
         return cls(np.empty(0), bias)
 

@@ -154,7 +154,7 @@ class _Recorder(TorchFunctionMode):
             if [view.shape for view in views] != [tensor.shape for tensor in _tensors_in([result])]:
                 raise UnsupportedError
         # The last two come from arguments that the operator has no place for, or a constant in a view's place.
-        except (UnsupportedError, TypeError, AttributeError):
+        except UnsupportedError, TypeError, AttributeError:
             raise ModelError(
                 f"The layer {self._running()} cannot run under encryption, because of how it uses "
                 f"{function.__name__}. Choose a model of the layers that docs/encrypted-inference.md lists, or "

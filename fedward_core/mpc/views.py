@@ -55,7 +55,7 @@ class View:
                     return axis
         return len(self.shape) - 1
 
-    def moved(self, places: Tensor) -> "View":
+    def moved(self, places: Tensor) -> View:
         """Another tensor on the same value."""
         return View(self.value, places)
 

@@ -7,7 +7,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
@@ -30,7 +29,6 @@ SILENCE_SECONDS = 600.0
 
 Route = tuple[int, int]
 """From whom, and to whom."""
-Message = TypeVar("Message", bound=Schema)
 
 _HEADER = struct.Struct("!BBI")
 _NONCE = struct.Struct("!BBxxQ")
@@ -144,7 +142,7 @@ class MemoryWire(Wire):
     """A connection between threads of one process. It carries the same encrypted frames, without copying."""
 
     def __init__(
-        self, other: "MemoryWire | None" = None, *, patience: float, max_unread: int = MAX_UNREAD
+        self, other: MemoryWire | None = None, *, patience: float, max_unread: int = MAX_UNREAD
     ) -> None:
         """Make the first end, or the second by giving the first as `other`."""
         super().__init__(patience=patience, max_unread=max_unread)
@@ -191,7 +189,7 @@ class Channel:
         """Send a message as JSON."""
         self._seal(message.model_dump_json().encode())
 
-    def receive(self, kind: type[Message], seconds: float | None = None) -> Message:
+    def receive[Message: Schema](self, kind: type[Message], seconds: float | None = None) -> Message:
         """The next message, which must be a valid `kind`."""
         frame = self._wire.receive(self._route, seconds)
         content = bytearray(max(0, len(frame) - TAG_BYTES))
@@ -230,7 +228,7 @@ class Channel:
         return _NONCE.pack(*self._route, self._count)
 
 
-def parse(kind: type[Message], content: bytes | bytearray) -> Message:
+def parse[Message: Schema](kind: type[Message], content: bytes | bytearray) -> Message:
     """Read JSON as a `kind`, or raise IntegrityError."""
     try:
         return kind.model_validate_json(content)

@@ -31,8 +31,8 @@ class Trainer:
     """All that a site trains with."""
 
     member: Member
-    model: "Classifier"
-    examples: "Examples"
+    model: Classifier
+    examples: Examples
     start: State
     """The group's state before any round."""
 
@@ -74,14 +74,14 @@ class RoundKind(ABC):
         """How `length` integers hold the values. A site counts the `unconfirmed` hospitals as colluders."""
 
     @abstractmethod
-    def values_of(self, model: "Classifier") -> int:
+    def values_of(self, model: Classifier) -> int:
         """How many values a site contributes."""
 
     def require_in_range(self, values: np.ndarray, trainer: Trainer, weight: int) -> None:
         """Raise RangeError early for values that already have all their noise, and cannot be encoded."""
         return
 
-    def statistics_of(self, model: "Classifier") -> int:
+    def statistics_of(self, model: Classifier) -> int:
         """How many of the values, at the end, are BatchNorm statistics."""
         return 0
 
@@ -123,10 +123,10 @@ class TrainingRound(RoundKind):
         """The chance that a patient is in a step. It follows from declared sizes alone."""
 
     @abstractmethod
-    def cost(self, member: Member, model: "Classifier") -> RoundCost: ...
+    def cost(self, member: Member, model: Classifier) -> RoundCost: ...
 
     @abstractmethod
-    def rehearse_step(self, model: "Classifier", examples: "Examples", mechanism: Mechanism | None) -> None:
+    def rehearse_step(self, model: Classifier, examples: Examples, mechanism: Mechanism | None) -> None:
         """The work of one step on all of `examples`, for timing. The model stays as good as unchanged."""
 
     def noised_steps(self) -> tuple[list[float], float] | None:

@@ -73,7 +73,7 @@ class GradientsRound(SumOverPatients, TrainingRound):
             seed=seed,
         )
 
-    def values_of(self, model: "Classifier") -> int:
+    def values_of(self, model: Classifier) -> int:
         return model.parameter_count
 
     def carried(self, state: State) -> State:
@@ -116,11 +116,11 @@ class GradientsRound(SumOverPatients, TrainingRound):
         images = mechanism.sample_rate * len(sites) * self._usual_size
         return mechanism.noise_multiplier * mechanism.clip * placement_of(self.plan).growth(sites) / images
 
-    def cost(self, member: Member, model: "Classifier") -> RoundCost:
+    def cost(self, member: Member, model: Classifier) -> RoundCost:
         carried = 2 * model.parameter_count + model.input_shape[0] * model.settings.centre
         return RoundCost(steps=1, images=self.sample_rate(member) * member.size, carried=carried)
 
-    def rehearse_step(self, model: "Classifier", examples: "Examples", mechanism: Mechanism | None) -> None:
+    def rehearse_step(self, model: Classifier, examples: Examples, mechanism: Mechanism | None) -> None:
         from fedward_core.training import local
 
         clip = mechanism.clip if mechanism else None

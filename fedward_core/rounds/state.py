@@ -34,7 +34,7 @@ class State:
     def from_bytes(cls, content: bytes) -> Self:
         return cls(**safetensors.numpy.load(content))
 
-    def load_into(self, model: "Classifier") -> "Classifier":
+    def load_into(self, model: Classifier) -> Classifier:
         model.load_vector(self.weights)
         if model.settings.centre:
             model.set_centre(self.centre if len(self.centre) else np.zeros(model.input_shape, np.float32))

@@ -49,7 +49,7 @@ class StatisticsRound(SumOverPatients):
         """The step needs none. A plan of format 1 carries it anyway, to match answers that sites have saved."""
         return State() if self.plan.format >= 2 else self._training.carried(state)
 
-    def values_of(self, model: "Classifier") -> int:
+    def values_of(self, model: Classifier) -> int:
         return self.plan.task.count_length + model.input_shape[0] * model.settings.centre
 
     def step(

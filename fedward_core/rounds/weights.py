@@ -75,7 +75,7 @@ class WeightsRound(TrainingRound):
         largest = self.plan.settings.encryption.range
         return Encoding(Width.NARROW, length, largest, terms.capacity, noise, statistics)
 
-    def values_of(self, model: "Classifier") -> int:
+    def values_of(self, model: Classifier) -> int:
         return model.parameter_count + model.statistic_count
 
     def require_in_range(self, values: np.ndarray, trainer: Trainer, weight: int) -> None:
@@ -83,7 +83,7 @@ class WeightsRound(TrainingRound):
         if settings.encryption.enabled and not settings.privacy.site_level:
             require_within(trained, weight * settings.encryption.range, shown=settings.encryption.range)
 
-    def statistics_of(self, model: "Classifier") -> int:
+    def statistics_of(self, model: Classifier) -> int:
         return model.statistic_count
 
     def carried(self, state: State) -> State:
@@ -114,14 +114,14 @@ class WeightsRound(TrainingRound):
     ) -> State:
         return replace(carried, weights=start.weights + self._mean(total, sites))
 
-    def cost(self, member: Member, model: "Classifier") -> RoundCost:
+    def cost(self, member: Member, model: Classifier) -> RoundCost:
         return RoundCost(
             steps=self._steps(member),
             images=self.plan.settings.training.local_epochs * member.size,
             carried=model.input_shape[0] * model.settings.centre,
         )
 
-    def rehearse_step(self, model: "Classifier", examples: "Examples", mechanism: Mechanism | None) -> None:
+    def rehearse_step(self, model: Classifier, examples: Examples, mechanism: Mechanism | None) -> None:
         from fedward_core.training import local
 
         once = self.plan.settings.training.model_copy(update={"local_epochs": 1, "learning_rate": 1e-9})

@@ -31,7 +31,7 @@ class Estimate:
     value: float
     interval: Interval
 
-    def widened(self, deviation: float) -> "Estimate":
+    def widened(self, deviation: float) -> Estimate:
         """The same figure, allowing for a further independent error with this standard deviation."""
         low, high = self.interval
         extra = DEVIATIONS * deviation

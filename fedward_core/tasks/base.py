@@ -1,7 +1,5 @@
 """The type that owns a study's labels: its loss, outputs and metrics, and the bounds on what is released."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

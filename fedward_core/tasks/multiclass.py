@@ -1,7 +1,5 @@
 """Each case shows exactly one class. A label is that class's index."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Each case shows any number of findings. A label has a mark for each: 1, 0, or -1 if nobody labelled it."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

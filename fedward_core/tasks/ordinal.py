@@ -1,7 +1,5 @@
 """Each case has one grade, and the grades have an order. A label is the grade's index, from the lowest."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

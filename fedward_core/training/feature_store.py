@@ -71,7 +71,7 @@ class FeatureStore:
                 arrays = dict(shard) if path.suffix == ".npz" else {}
             keys = arrays.get("keys", np.zeros(0)).astype(str)
             images = arrays.get("images", [""] * len(keys))  # fedward 0.1 did not record them.
-            doomed = np.array(list(map(unwanted, keys, images)), bool)
+            doomed = np.array(list(map(unwanted, keys, images, strict=True)), bool)
             removed.update(keys[doomed])
             if doomed.all():
                 path.unlink(missing_ok=True)

@@ -78,7 +78,7 @@ class HeadInputs:
             np.array_equal(layout.images, self._layout.images)
             and np.array_equal(layout.counts, self._layout.counts)
             and len(centres) == len(self._centres)
-            and all(map(torch.equal, centres, self._centres))
+            and all(map(torch.equal, centres, self._centres, strict=True))
         )
 
 

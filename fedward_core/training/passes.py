@@ -68,4 +68,4 @@ def deal(owners: np.ndarray, images: np.ndarray, rows: int) -> Iterator[Pass]:
     while patient < len(counts):
         last = int(np.searchsorted(ends, row + rows, side="right"))
         yield Pass(images[row : ends[last - 1]], counts[patient:last])
-        patient, row = last, ends[last - 1]
+        patient, row = last, int(ends[last - 1])

@@ -76,7 +76,7 @@ def test_tags_add_up_and_catch_any_change(seed):
     sites, tagger = list("abc"), tags.Tagger(generator.bytes(32), b"round 1", width)
     extreme = width.limit // 3
     values = generator.choice([-extreme, extreme, 0, 77], (3, int(generator.integers(1, 70_000))))
-    total, limbs = values.sum(0), sum(map(tagger.tag, values, sites))
+    total, limbs = values.sum(0), sum(map(tagger.tag, values, sites, strict=True))
     assert tagger.fits(total, limbs, sites)
     assert not tagger.fits(total, limbs, sites[:2])
     assert not tags.Tagger(generator.bytes(32), b"round 1", width).fits(total, limbs, sites)

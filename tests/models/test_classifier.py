@@ -59,7 +59,7 @@ def test_private_training_freezes_statistics_in_every_mode(name):
     model.train()(images(28))
     model.private.train()(images(28))
     assert model.statistic_count == 0
-    assert all(map(torch.equal, model.buffers(), before))
+    assert all(map(torch.equal, model.buffers(), before, strict=True))
 
 
 def test_averaged_variance_below_zero_gives_no_nan():

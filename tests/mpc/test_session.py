@@ -78,7 +78,7 @@ def test_batches_of_any_size_come_back_whole_and_are_charged_once(consortium, mo
     monkeypatch.setattr(structure, "BATCH_VALUES", 300 * PROGRAM.structure.workload)
     consortium.serve("north-1", owner := Owner())
     batches = [np.resize(INPUTS, (size, 20)) for size in (0, 301, 1025)]
-    assert all(map(is_right, consortium.ask(batches), batches))
+    assert all(map(is_right, consortium.ask(batches), batches, strict=True))
     assert owner.images == [0, 301, 1024, 1]
 
 

@@ -274,5 +274,5 @@ def test_sum_that_the_ledger_refused_is_in_no_shareable_folder(tmp_path, monkeyp
 def _is_aggregate(content):
     try:
         return bool(Aggregate.from_bytes(content))
-    except (IntegrityError, TypeError):
+    except IntegrityError, TypeError:
         return False
