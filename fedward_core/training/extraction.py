@@ -83,7 +83,8 @@ def _batch_rows(extractor: FeatureExtractor, hardware: Hardware) -> int:
 
 
 def _has_kernels(hardware: Hardware) -> bool:
-    return hardware.device.type == "cpu" and torch_internals.cpu_has_onednn()
+    is_native = hardware.dtype == torch.float32 or torch_internals.cpu_has_bfloat16()
+    return hardware.device.type == "cpu" and is_native and torch_internals.cpu_has_onednn()
 
 
 def _use_one_core() -> None:
