@@ -54,5 +54,6 @@ def main() -> NoReturn:
     # made and again at exit, would take about a second.
     gc.set_threshold(100_000, 20, 100)
     status = run()
-    gc.freeze()
+    if "triton" not in sys.modules:  # timm brings it in, and it would list its frozen objects as leaks.
+        gc.freeze()
     sys.exit(status)

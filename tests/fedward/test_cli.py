@@ -48,3 +48,9 @@ def test_help_imports_nothing_heavy():
 def test_settings_may_follow_an_option(capsys):
     assert cli.run(["simulate", "seed=1", "--dry-run", "round=3"]) == 1
     assert 'Did you mean "rounds"' in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_command_that_loaded_timm_and_onnx_ends_in_silence():
+    code = "from fedward import cli; cli.run = lambda: exec('import onnx, timm'); cli.main()"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
