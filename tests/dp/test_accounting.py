@@ -71,7 +71,7 @@ def test_sampling_rate_used_is_the_one_accounted():
 def test_noise_is_gaussian_with_the_calibrated_variance():
     mechanism = Mechanism(clip=0.5, noise_multiplier=6)
     noise = mechanism.add_noise(np.full(200_001, 7.0)) - 7
-    assert stats.kstest(noise, "norm", (0, 3)).pvalue > 1e-8
+    assert stats.kstest(noise, stats.norm(0, 3).cdf).pvalue > 1e-8
     integers = mechanism.integer_noise(200_000, steps_per_unit=1000)
     assert integers.dtype == np.int64
     assert integers.std() == pytest.approx(6 * (500 + 200_000**0.5), rel=0.01)

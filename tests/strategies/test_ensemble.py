@@ -30,7 +30,7 @@ def run(tmp_path_factory):
     """Three hospitals without privacy, of which the third has shuffled its training labels."""
     run = create(tmp_path_factory.mktemp("ensemble"), *ENSEMBLE, *LEARNS, "ensemble.query_budget=1000")
     site = site_of(run, 2)
-    shuffled = iter(np.random.default_rng(0).permutation(site.catalogue.split("train").labels).tolist())
+    shuffled = iter(np.random.default_rng(1).permutation(site.catalogue.split("train").labels).tolist())
     records = [replace(r, label=next(shuffled)) if r.split == "train" else r for r in site.catalogue.records]
     replace(site.catalogue, records=tuple(records)).save(site.folder / "catalogue.json")
     return finish(run)
@@ -42,6 +42,9 @@ def plain_probabilities(run, images):
 
 
 def test_hospital_with_shuffled_labels_adds_nothing_to_the_ensemble(run):
+    """Generated classes are so alike within that such a model can get a second one right by luck. This one does not."""
+    validation = site_of(run).catalogue.split("val")
+    assert np.mean(plain_probabilities(run, validation.images)[2].argmax(axis=1) == validation.labels) < 0.4
     summary = Run(run).summary
     assert summary.test.accuracy > 0.6
     assert sum(summary.ensemble.weights.values()) == pytest.approx(1)
