@@ -5,8 +5,9 @@ LLVM compiles it for this processor in a few hundredths of a second, so there is
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import batched
 
 import numpy as np
 from llvmlite import binding, ir
@@ -15,6 +16,7 @@ from fedward_core.mpc.layers import PANEL
 
 _WORD = ir.IntType(64)
 _VECTOR = ir.VectorType(_WORD, PANEL)
+_HALVES = ir.VectorType(ir.IntType(32), 2 * PANEL)
 _compiling = threading.Lock()
 
 
@@ -27,7 +29,7 @@ def gathered_product(
     If `depthwise`, each output channel reads `x` that many places further on.
     """
     with _compiling:
-        _, multiply, tile = _compile(depthwise)
+        _, multiply, tile = _compile(depthwise, in_halves=not _multiplies_whole_words())
     x, panels = (np.ascontiguousarray(array, np.uint64) for array in (x, panels))
     taps = np.ascontiguousarray(taps, np.int64)
     rows = np.zeros(-(-len(starts) // tile) * tile, np.int64)
@@ -44,22 +46,28 @@ def gathered_product(
 
 
 @cache
-def _compile(depthwise: bool) -> tuple[object, Callable[..., None], int]:
+def _multiplies_whole_words() -> bool:
+    """Whether this processor has an instruction that multiplies vectors of 64-bit words."""
+    return bool(binding.get_host_cpu_features().get("avx512dq"))
+
+
+@cache
+def _compile(depthwise: bool, *, in_halves: bool) -> tuple[object, Callable[..., None], int]:
     """The engine that owns the code, the function (ctypes releases the GIL for it), and its rows per tile."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    features = binding.get_host_cpu_features()
-    tile = 8 if features.get("avx512dq") else 2  # As many rows of sums as the vector registers hold.
+    tile = 1 if in_halves else 8  # As many rows of sums as the vector registers hold.
     machine = binding.Target.from_default_triple().create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=features.flatten(), jit=True
+        cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), jit=True
     )
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(_source(tile, depthwise))), machine)
+    source = _source(tile, depthwise, in_halves)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(source)), machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 3)
     return engine, signature(engine.get_function_address("multiply")), tile
 
 
-def _source(tile: int, depthwise: bool) -> ir.Module:
+def _source(tile: int, depthwise: bool, in_halves: bool) -> ir.Module:
     """For each panel, for each tile of rows, for each tap: `sums[row] += x[start[row] + tap] * weights`."""
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [_WORD.as_pointer()] * 5 + [_WORD] * 3)
@@ -67,14 +75,16 @@ def _source(tile: int, depthwise: bool) -> ir.Module:
     x, starts, taps, panels, out, row_count, tap_count, panel_count = function.args
     code = ir.IRBuilder(function.append_basic_block())
 
-    def loop(stop: ir.Value, step: int, body: Callable[..., list[ir.Value]], sums: int = 0) -> list[ir.Value]:
+    def loop(
+        stop: ir.Value, step: int, body: Callable[..., list[ir.Value]], sums: Sequence[ir.Type] = ()
+    ) -> list[ir.Value]:
         """Run `body(index, *sums)` at least once, feeding it the sums that it last returned."""
         before = code.block
         inside = code.append_basic_block()
         after = code.append_basic_block()
         code.branch(inside)
         code.position_at_end(inside)
-        state = [code.phi(kind) for kind in [_WORD] + [_VECTOR] * sums]
+        state = [code.phi(kind) for kind in [_WORD, *sums]]
         results = body(*state)
         following = code.add(state[0], _WORD(step))
         for variable, value in zip(state, [following, *results], strict=True):
@@ -103,15 +113,35 @@ def _source(tile: int, depthwise: bool) -> ir.Module:
         def add_tap(tap: ir.Value, *sums: ir.Value) -> list[ir.Value]:
             weights = code.load(vector_at(panels, panel, tap_count, tap), align=8)
             offset = code.load(code.gep(taps, [tap]))
-            return [
-                code.add(total, code.mul(read(code.gep(window, [offset])), weights))
-                for total, window in zip(sums, windows, strict=True)
-            ]
+            values = [read(code.gep(window, [offset])) for window in windows]
+            if in_halves:
+                terms = [term for value in values for term in _half_products(code, value, weights)]
+            else:
+                terms = [code.mul(value, weights) for value in values]
+            return list(map(code.add, sums, terms, strict=True))
 
-        for row, total in zip(rows, loop(tap_count, 1, add_tap, sums=tile), strict=True):
+        totals = loop(tap_count, 1, add_tap, sums=([_VECTOR, _HALVES] if in_halves else [_VECTOR]) * tile)
+        if in_halves:
+            totals = [_joined(code, *pair) for pair in batched(totals, 2, strict=True)]
+        for row, total in zip(rows, totals, strict=True):
             code.store(total, vector_at(out, row, panel_count, panel), align=8)
         return []
 
     loop(panel_count, 1, lambda panel: loop(row_count, tile, lambda row: fill_tile(panel, row)))
     code.ret_void()
     return module
+
+
+def _half_products(code: ir.IRBuilder, first: ir.Value, second: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The terms of (a + 2^32 b)(c + 2^32 d) modulo 2^64, in two instructions: ac, and bc beside ad."""
+    low = _VECTOR(2**32 - 1)
+    halves = code.bitcast(first, _HALVES)
+    swapped = code.shuffle_vector(halves, halves, _HALVES([place ^ 1 for place in range(2 * PANEL)]))
+    crossed = code.mul(swapped, code.bitcast(second, _HALVES))
+    return code.mul(code.and_(first, low), code.and_(second, low)), crossed
+
+
+def _joined(code: ir.IRBuilder, lows: ir.Value, crossed: ir.Value) -> ir.Value:
+    """ac + 2^32 (bc + ad), from sums of `_half_products`."""
+    words = code.bitcast(crossed, _VECTOR)
+    return code.add(lows, code.shl(code.add(words, code.lshr(words, _VECTOR(32))), _VECTOR(32)))

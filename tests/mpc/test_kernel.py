@@ -1,9 +1,16 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from llvmlite import binding
 
 from fedward_core.mpc import kernel
 from fedward_core.mpc.kernel import PANEL, gathered_product
+
+
+@pytest.fixture(autouse=True, params=["whole words", "halves"])
+def either_way_of_multiplying(request, monkeypatch):
+    monkeypatch.setattr(kernel, "_multiplies_whole_words", lambda: request.param == "whole words")
 
 
 def check(rows, taps, panels):
@@ -20,12 +27,20 @@ def test_product_equals_numpy_modulo_2_to_the_64(rows, taps, panels):
     check(rows, taps, panels)
 
 
+def test_a_depthwise_product_equals_numpy_modulo_2_to_the_64():
+    random = np.random.default_rng(0)
+    x = random.integers(0, 2**64, 200, np.uint64)
+    weights = random.integers(0, 2**64, (2, 9, PANEL), np.uint64)
+    starts, offsets = random.integers(0, 80, 5), random.integers(0, 80, 9)
+    windows = x[starts[:, None, None] + offsets[:, None] + np.arange(2 * PANEL)]
+    expected = (windows * np.hstack(list(weights))).sum(axis=1)
+    assert np.array_equal(gathered_product(x, starts, offsets, weights, depthwise=True), expected)
+
+
 def test_product_is_the_same_without_wide_vectors(monkeypatch):
     monkeypatch.setattr(binding, "get_host_cpu_features", binding.FeatureMap)
     monkeypatch.setattr(binding, "get_host_cpu_name", lambda: "generic")
-    compiled = kernel._compile.__wrapped__(False)
-    monkeypatch.setattr(kernel, "_compile", lambda _: compiled)
-    assert compiled[2] == 2
+    monkeypatch.setattr(kernel, "_compile", cache(kernel._compile.__wrapped__))
     check(9, 30, 2)
 
 
