@@ -24,6 +24,9 @@ _SEVERITIES = {"mild", "moderate", "severe"}
 # Names that differ in one letter and still mean different things end in a number or code, or begin like this.
 _CODE = re.compile(r"\d+|[ivx]+|[a-z]{1,2}")
 _OPPOSITES = ("micro", "macro", "intra", "inter")
+# Terminal colours, HTML tags and entities, a doubting question mark, and emphasis or quotes around a name.
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-zA-Z][^<>]*>|&#?\w+;|^\?+|\(?\?+\)?$")
+_WRAPPED = re.compile(r"""[*_`~"'“‘(\[]+(.+?)[*_`~"'”’)\]]+""")
 
 
 class Spellings:
@@ -96,6 +99,10 @@ def query_near_spellings(sizes: Mapping[str, int], remarks: Remarks) -> None:
     pairs = {
         pair for names in by_variant.values() for pair in itertools.pairwise(names) if _may_be_a_typo(*pair)
     }
+    by_key = {key: name for name, key in keys.items()}
+    for name in keys:
+        if (plain := by_key.get(_unmarked_key(name), name)) != name and (plain, name) not in pairs:
+            pairs.add((name, plain))
     if set(keys.values()) <= _YES | _NO:
         for answers in (_YES, _NO):
             pairs |= set(itertools.pairwise(name for name, key in keys.items() if key in answers))
@@ -120,6 +127,11 @@ def query_near_spellings(sizes: Mapping[str, int], remarks: Remarks) -> None:
         )
     if lone := [name for name, size in sizes.items() if size == 1]:
         remarks.note(f"These classes have one image each, so check their spelling: {some(lone)}.")
+
+
+def _unmarked_key(name: str) -> str:
+    text = _MARKUP.sub("", name).strip()
+    return name_key(match[1] if (match := _WRAPPED.fullmatch(text)) else text)
 
 
 def _may_be_a_typo(first: str, second: str) -> bool:

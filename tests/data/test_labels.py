@@ -68,9 +68,23 @@ def test_near_spellings_are_queried(tmp_path, pair):
 
 
 @pytest.mark.parametrize(
+    "form", ["**{}**", "_{}_", "<b>{}</b>&nbsp;", "\x1b[32m{}\x1b[0m", "'{}'", "({})", "{}?", "?{}", "{} (?)"]
+)
+@pytest.mark.parametrize("label", ["melanoma", "nv"])
+def test_a_label_with_stray_markup_is_queried_once(tmp_path, form, label):
+    marked = form.format(label)
+    path = columns(tmp_path, label=[label] * 3 + [marked, "other"] * 2)
+    (problem,) = Seen(path).problems.splitlines()
+    assert f'"{marked}" (2) and "{label}" (3) may be one class' in problem
+    assert Seen(path, aliases={marked: label}).catalogue.classes == (label, "other")
+
+
+@pytest.mark.parametrize(
     "classes",
     [
         ("HER2+", "HER2-"),
+        ("T2", "T2*"),
+        ("<5", "5", ">5"),
         ("grade II", "grade III"),
         ("luminal A", "luminal B"),
         ("atypical", "typical"),
