@@ -1,7 +1,7 @@
 """Data that is handed over in Python: a DataFrame, or arrays of images and labels."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,12 @@ from fedward_core.errors import DataError
 from fedward_core.settings import DataSettings
 
 _ROLES = ("image", "label", "patient", "site", "split")
+_ARRAY_KEYS = (
+    *(role + ending for role in _ROLES for ending in ("", "s")),
+    *(f"{split}_{part}" for split in SPLITS for part in ("images", "labels")),
+)
 _CHANNELS = (1, 3, 4)
+_MARKS = {"1", "0", "-1", "", "True", "False"}
 
 
 @dataclass(frozen=True)
@@ -66,13 +71,27 @@ def split_off_data(data: object) -> tuple[GivenData | None, object]:
             raise DataError(
                 f"data is a {type(frame).__name__}. Give a path, a DataFrame, or a tuple of images and labels."
             )
+        if repeated := [str(name) for name, count in Counter(frame.columns).items() if count > 1]:
+            raise DataError(f'The DataFrame has two columns called "{repeated[0]}". Rename one.')
         del rest["path"]
         return GivenData("DataFrame", {str(name): frame[name] for name in frame.columns}), rest
-    columns = {role: rest.pop(key) for role in _ROLES for key in (role, f"{role}s") if key in rest}
-    for split in (split for split in SPLITS if f"{split}_images" in rest):
-        images = rest.pop(f"{split}_images")
-        parts = {"image": images, "label": rest.pop(f"{split}_labels", ()), "split": [split] * len(images)}
-        columns |= {role: [*columns.get(role, ()), *part] for role, part in parts.items()}
+    arrays = {key: values for key in _ARRAY_KEYS if (values := rest.pop(key, None)) is not None}
+    for key, values in arrays.items():
+        if not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0:
+            raise DataError(
+                f"The data's {key} cannot be counted. Give a list or array with one for each image."
+            )
+    columns = {role: arrays[key] for role in _ROLES for key in (role, f"{role}s") if key in arrays}
+    for split in SPLITS:
+        images, labels = (arrays.get(f"{split}_{part}", ()) for part in ("images", "labels"))
+        if len(images) != len(labels):
+            raise DataError(
+                f"The data has {len(images):,} {split}_images and {len(labels):,} {split}_labels. "
+                "Give one label for each image."
+            )
+        if len(images):
+            parts = {"image": images, "label": labels, "split": [split] * len(images)}
+            columns |= {role: [*columns.get(role, ()), *part] for role, part in parts.items()}
     if columns and not {"image", "label"} <= columns.keys():
         raise DataError("Arrays as data need both images and labels. Give both.")
     return (GivenData("data", columns) if columns else None), rest
@@ -137,14 +156,7 @@ def _as_text(header: str, values: Any, classes: Sequence[str]) -> dict[str, list
     widths = {len(cell) if isinstance(cell, list | tuple) else 0 for cell in cells}
     if header == "label" and len(widths) == 1 and (width := min(widths)) > 1:
         marks = [[_cell(mark) for mark in column] for column in zip(*cells, strict=True)]
-        if {mark.removesuffix(".0") for column in marks for mark in column} <= {
-            "1",
-            "0",
-            "-1",
-            "",
-            "True",
-            "False",
-        }:
+        if {mark.removesuffix(".0") for column in marks for mark in column} <= _MARKS:
             if classes and len(classes) != width:
                 raise DataError(
                     f"The labels have {width} columns for {len(classes)} classes. Name each column."
@@ -156,5 +168,5 @@ def _as_text(header: str, values: Any, classes: Sequence[str]) -> dict[str, list
 def _cell(value: object) -> str:
     if isinstance(value, list | tuple | set | frozenset):
         return "|".join(map(_cell, value)) or "No Finding"
-    text = str(value).strip()
+    text = (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
     return "" if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT") else text

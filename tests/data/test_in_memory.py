@@ -6,6 +6,7 @@ from PIL import Image
 from fedward_core.data.images import read_images
 from fedward_core.data.in_memory import split_off_data
 from fedward_core.data.sources import read_catalogue
+from fedward_core.errors import DataError
 from fedward_core.settings import DataSettings
 from tests.support.image_files import empty_files
 
@@ -67,3 +68,30 @@ def test_a_data_frame_reads_like_its_table(tmp_path):
 
 def test_volumes_are_recognised(tmp_path):
     assert read((np.zeros((2, 1, 8, 8, 8), np.uint8), [0, 1]), tmp_path).input == "volume"
+
+
+def test_patients_may_be_none_and_labels_may_be_bytes(tmp_path):
+    catalogue = read((PIXELS, np.array([b"mel", b"nv"] * 2), None), tmp_path)
+    assert (catalogue.classes, catalogue.unit) == (("mel", "nv"), "image")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (
+            {
+                "train_images": PIXELS[:3],
+                "train_labels": "a",
+                "test_images": PIXELS[3:],
+                "test_labels": "aba",
+            },
+            "3 train_images and 1 train_labels",
+        ),
+        ((iter(PIXELS), "abab"), "image cannot be counted"),
+        ((PIXELS, np.array(1)), "label cannot be counted"),
+        (pd.DataFrame([["a", "b", "c"]], columns=["image", "label", "label"]), 'two columns called "label"'),
+    ],
+)
+def test_data_whose_parts_cannot_be_paired_is_refused(tmp_path, data, message):
+    with pytest.raises(DataError, match=message):
+        read(data, tmp_path)
