@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedward_core.data.listing import MAX_IMAGES
+from fedward_core.decoding.formats import is_stray
 from fedward_core.errors import DataError
-
-_STRAYS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}
 
 
 def files_under(root: Path) -> list[str]:
@@ -26,7 +25,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
         return
     try:
         with os.scandir(folder) as scan:
-            children = [c for c in scan if not c.name.startswith(".") and c.name.lower() not in _STRAYS]
+            children = [child for child in scan if not is_stray(child.name)]
     except OSError as error:
         raise DataError(f"{folder} cannot be listed: {error.strerror}. Check its permissions.") from None
     for child in children:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from . import dicom
 from .files import read_picture
-from .formats import is_dicom, is_image
+from .formats import is_dicom, is_image, is_stray
 from .levels import Values
 from .picture import Rules
 from .volumes import read_volume, volume_from_array
@@ -43,5 +43,5 @@ def _paths_of(case: Files) -> list[str]:
         return list(map(str, case))
     if not Path(case).is_dir():
         return [str(case)]
-    files = (str(path) for path in sorted(Path(case).rglob("[!.]*")) if path.name.upper() != "DICOMDIR")
-    return list(filter(is_image, files))
+    kept = (path for path in Path(case).rglob("*") if not any(map(is_stray, path.relative_to(case).parts)))
+    return [str(path) for path in sorted(kept) if not path.is_dir() and is_image(str(path))]

@@ -15,6 +15,12 @@ _PICTURE = re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\0|MM\0[*+]|BM.{4}\0{4}|RIFF
 # type or a short length.
 _BARE_DICOM = re.compile(rb"[\x02\x08]\0.\0([A-Z]{2}|.\0\0\0)|\0\x08\0.[A-Z]{2}", re.DOTALL)
 _EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
+_STRAYS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file or folder is hidden, or is one that operating systems and tools leave among the data."""
+    return name.startswith(".") or name.lower() in _STRAYS
 
 
 def is_dicom_head(head: bytes) -> bool:

@@ -12,6 +12,7 @@ from fedward_core.data.cases import cases_among
 from fedward_core.data.images import fingerprint
 from fedward_core.data.references import name_of, parts_of
 from fedward_core.data.sources import find_images, read_catalogue
+from fedward_core.decoding import Rules, read_pictures
 from fedward_core.errors import DataError
 from fedward_core.inputs import INPUTS, input_for
 from fedward_core.settings import Columns, DataSettings, ModelSettings
@@ -181,3 +182,10 @@ def test_unlabelled_files_in_one_folder_are_one_case(tmp_path):
     whole = [nifti(tmp_path / f"{n}.nii", voxels(n)) for n in range(2)]
     assert cases_among(find_images([tmp_path]), INPUTS["volume"]) == [*whole, f"{tmp_path}/ct/"]
     assert len(cases_among(find_images([tmp_path / "ct"]), INPUTS["image"])) == 3
+
+
+def test_an_export_passes_over_the_same_strays_as_a_study(tmp_path):
+    case = tmp_path / ".data" / "case"
+    for name in ("1.png", "sub.png/2.png", ".ipynb_checkpoints/1-checkpoint.png", "@eaDir/1.png/THUMB.png"):
+        picture(case / name)
+    assert len(read_pictures(case, 8, Rules())) == len(parts_of(f"{case}/")) == 2
