@@ -1,9 +1,18 @@
-"""Durable writes: a kill or a full disk leaves the old file or the new one, never half of one."""
+"""Files that can be relied on: a kill or a full disk leaves the old file or the new one, never half of one."""
 
 import fcntl
 import os
 import tempfile
 from pathlib import Path
+
+
+def is_present(path: Path) -> bool:
+    """Like `Path.exists`, but it raises if it may not look, so that a forbidden file is not taken for absent."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError, ValueError:
+        return False
+    return True
 
 
 def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
@@ -53,4 +62,4 @@ def append_line(path: Path, line: str) -> None:
 
 def whole_lines(path: Path) -> list[bytes]:
     """A log's finished lines; none if it does not exist yet."""
-    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return path.read_bytes().split(b"\n")[:-1] if is_present(path) else []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from fedward_core.files import is_present
 from fedward_core.plan import Plan
 from fedward_core.store import Store
 
@@ -27,7 +28,7 @@ class _PlannedFolder:
     """Where the study's contracts are."""
 
     def exists(self) -> bool:
-        return self.plan_file.is_file()
+        return is_present(self.plan_file)
 
     def plan(self) -> Plan:
         """Read anew each time, since an amendment replaces it."""
@@ -62,7 +63,7 @@ class SimulationFolder(RunFolder):
 
     @classmethod
     def is_at(cls, path: Path) -> bool:
-        return cls(path).sites.is_dir()
+        return is_present(cls(path).sites) and cls(path).sites.is_dir()
 
     @property
     def coordinator_identity(self) -> Path:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from fedward_core.errors import StudyError
 from fedward_core.events import EventLog
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.folders import RunFolder
 from fedward_core.schema import Schema
 
@@ -30,7 +30,7 @@ class StudyState(Schema):
     @classmethod
     def load(cls, run: Path) -> Self:
         path = RunFolder(run).state_file
-        if path.exists():
+        if is_present(path):
             return cls.model_validate_json(path.read_bytes())
         # Release 0.1 kept no state. Its log ends with the study's ending, if there was one.
         events = EventLog(run).read()

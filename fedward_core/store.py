@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedward_core.errors import IntegrityError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 
 
 def digest_of(content: bytes) -> str:
@@ -26,7 +26,7 @@ class Store:
 
     def get(self, digest: str) -> bytes:
         path = self.path(digest)
-        if not path.is_file():
+        if not (is_present(path) and path.is_file()):
             raise IntegrityError(f"{path} is missing. Restore it from a backup.")
         content = path.read_bytes()
         if digest_of(content) != digest:

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.folders import StudyFolder
 from fedward_core.schema import Schema
 from fedward_core.tasks import Task
@@ -43,7 +43,7 @@ class SurveyFindings(Schema):
     def load(cls, folder: Path) -> Self | None:
         """None until the survey has finished at this site."""
         path = StudyFolder(folder).survey_file
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        return cls.model_validate_json(path.read_bytes()) if is_present(path) else None
 
 
 def class_counts(task: Task, counts: np.ndarray) -> np.ndarray:

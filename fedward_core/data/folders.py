@@ -15,6 +15,7 @@ from fedward_core.data.spelling import some
 from fedward_core.data.splits import split_named
 from fedward_core.data.walking import files_under
 from fedward_core.errors import DataError
+from fedward_core.files import is_present
 from fedward_core.settings import DataSettings
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
@@ -29,7 +30,7 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
             if not images:
                 raise DataError(f"{path} holds no JPEG, PNG, TIFF, DICOM or NIfTI image. Check the path.")
             found.update(images)
-        elif path.is_file():
+        elif is_present(path) and path.is_file():
             found.add(path)
         else:
             raise DataError(f"{path} is not a file or a folder. Check the path.")

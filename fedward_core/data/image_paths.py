@@ -38,7 +38,7 @@ class ImagePaths:
         name = os.path.normpath(written.replace("\\", "/"))
         path = os.path.normpath(name if name.startswith("/") else self._prefix + name)
         name = name.removeprefix(self._prefix)
-        if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it accepts any text)
+        if os.path.isfile(path):  # noqa: PTH113 (building a Path costs more than the look-up)
             return path, name, None
         matches = self._matches(fold(name))
         if folder := self._folder(name, path, matches):

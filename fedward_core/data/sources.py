@@ -19,6 +19,7 @@ from fedward_core.data.spelling import some
 from fedward_core.data.survey import Survey, survey
 from fedward_core.data.tables import list_table
 from fedward_core.errors import DataError
+from fedward_core.files import is_present
 from fedward_core.inputs import INPUTS
 from fedward_core.settings import DataSettings
 
@@ -106,7 +107,7 @@ def _list_path(written: str, settings: DataSettings, classes: Sequence[str]) -> 
     # Links are kept as written: a linked table's images lie beside the link.
     path = Path(os.path.normpath(Path(written).expanduser().absolute()))
     try:
-        if not written.strip() or not (path.is_file() or path.is_dir()):
+        if not written.strip() or not is_present(path) or not (path.is_file() or path.is_dir()):
             raise DataError(
                 f'data.path "{written}" is not a file or a folder (looked for {path}). Correct it.'
             )

@@ -8,7 +8,9 @@ import pytest
 
 from fedward_core.errors import IntegrityError
 from fedward_core.files import append_line, whole_lines, write_atomically
+from fedward_core.folders import RunFolder, SimulationFolder
 from fedward_core.identity import Identity
+from fedward_core.state import StudyState
 from fedward_core.store import Store
 
 
@@ -71,3 +73,19 @@ def test_orphan_in_another_session_ends_when_the_owner_is_killed_outright(tmp_pa
             time.sleep(0.05)
     except psutil.NoSuchProcess:
         assert not orphan.is_running()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda folder: whole_lines(folder / "log"),
+        lambda folder: Store(folder).get("00"),
+        lambda folder: RunFolder(folder).exists(),
+        SimulationFolder.is_at,
+        StudyState.load,
+    ],
+)
+def test_a_folder_that_cannot_be_entered_is_not_taken_for_an_empty_one(tmp_path, read):
+    (tmp_path / "loop").symlink_to("loop")  # Unlike a lack of permission, this stops root too.
+    with pytest.raises(OSError, match="symbolic links"):
+        read(tmp_path / "loop")

@@ -233,6 +233,12 @@ def test_real_data_never_falls_back_to_generated_tiles(tmp_path, path):
         read_catalogue(DataSettings(path=path, generated=100), scratch=tmp_path)
 
 
+def test_a_path_that_cannot_be_reached_is_refused_with_the_cause(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(DataError, match="cannot be read: Too many levels"):
+        read_catalogue(DataSettings(path=str(tmp_path / "loop" / "labels.csv")))
+
+
 def test_generated_tiles_say_so_and_take_the_plans_classes(tmp_path):
     classes = tuple("fedcba")
     catalogue = read_catalogue(DataSettings(generated=200), classes=classes, scratch=tmp_path, seed=3)
