@@ -5,12 +5,14 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedward_core.cores import usable_cores
 from fedward_core.data.archives import archive_of, archived_pixels
 from fedward_core.data.references import has_parts, name_of, parts_of, split_frame
 from fedward_core.decoding import Picture, Rules, decode_array, decode_file
@@ -117,11 +119,13 @@ def unreadable(image: str, error: Exception) -> DataError:
 
 
 def in_threads(work: Callable[[int], None], count: int) -> None:
-    """Call `work` on 0 to `count` - 1, with no more threads than OMP_NUM_THREADS allows."""
+    """Call `work` on 0 to `count` - 1, with no more threads than OMP_NUM_THREADS or the usable cores."""
     allowed = os.environ.get("OMP_NUM_THREADS", "")
-    threads = min(int(allowed) if allowed.isdecimal() else os.cpu_count() or 1, 8, count // 8)
+    threads = min(8, count // 8)
+    if threads > 1:
+        threads = min(threads, int(allowed) if allowed.isdecimal() else usable_cores())
 
-    def stripe(indices: range) -> None:
+    def stripe(indices: Sequence[int]) -> None:
         for index in indices:
             work(index)
 
@@ -130,5 +134,5 @@ def in_threads(work: Callable[[int], None], count: int) -> None:
     # The first image goes alone, so that an archive is unpacked by one thread.
     work(0)
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(stripe, (range(start, min(start + 8, count)) for start in range(1, count, 8))))
+        list(pool.map(stripe, batched(range(1, count), 8, strict=False)))
     return None
