@@ -33,7 +33,7 @@ def logit_changes(
     kept = energy > 1e-5 * energy.max()
     directions = sample.T @ (mixes[:, kept] / np.sqrt(energy[kept]))
     # The last entry stands for all directions outside the sample, along which nothing pulls back.
-    pull = curvature * np.append(energy[kept] / len(sample), 0)
+    pull = curvature * np.append(energy[kept] / len(sample), np.float64(0))
 
     # Walking backwards: how much a change of the weights or the velocity at each step moves the final weights.
     by_weight, by_velocity, variance = np.ones_like(pull), np.zeros_like(pull), np.zeros_like(pull)
