@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from fedward_core.files import write_atomically
 from fedward_core.schema import Schema
@@ -145,25 +145,16 @@ def track(title: str, total: int, *, done: int = 0) -> Iterator[Bar]:
         bar.close()
 
 
-def mirrored(path: Path) -> AbstractContextManager[None]:
+def mirrored(path: Path) -> AbstractContextManager[object]:
     """Bars begun in this block also write to `path`, for another process on this machine to show."""
-    return _setting(_MIRROR, path)
+    return _MIRROR.set(path)
 
 
-def hidden(hide: bool = True) -> AbstractContextManager[None]:
+def hidden(hide: bool = True) -> AbstractContextManager[object]:
     """Bars begun in this block print nothing."""
-    return _setting(_HIDDEN, hide)
+    return _HIDDEN.set(hide)
 
 
-def labelled(label: str) -> AbstractContextManager[None]:
+def labelled(label: str) -> AbstractContextManager[object]:
     """Bars begun in this block say whose or which work they show."""
-    return _setting(_LABEL, f"{label}: ")
-
-
-@contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+    return _LABEL.set(f"{label}: ")

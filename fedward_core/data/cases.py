@@ -36,9 +36,8 @@ def infer_input(listing: Listing) -> str:
             parts = parts_of(joined(files[place]) if place else entry.image)
             stated = is_folder(entry.image) or shares_cases
             if parts:
-                votes[
-                    next(name for name, kind in INPUTS.items() if kind.recognises(parts, stated=stated))
-                ] += 1
+                fitting = (name for name, kind in INPUTS.items() if kind.recognises(parts, stated=stated))
+                votes[next(fitting)] += 1
     return votes.most_common(1)[0][0] if votes else "image"
 
 

@@ -75,9 +75,8 @@ def _is_deep_tiff(image: Image.Image) -> bool:
     tags = getattr(image, "tag_v2", {})
     is_signed = 2 in tags.get(ExifTags.Base.SampleFormat, ())
     is_deep = max(tags.get(ExifTags.Base.BitsPerSample, (1,))) > 8
-    return (is_deep or is_signed) and tags.get(
-        ExifTags.Base.PhotometricInterpretation
-    ) in deep.TIFF_PHOTOMETRICS
+    is_grey_or_rgb = tags.get(ExifTags.Base.PhotometricInterpretation) in deep.TIFF_PHOTOMETRICS
+    return (is_deep or is_signed) and is_grey_or_rgb
 
 
 def _orientation(image: Image.Image) -> int:

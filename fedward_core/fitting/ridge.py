@@ -106,9 +106,8 @@ class Refitter:
         best = weights[0]
         lowest = previous = np.inf
         for penalty in penalties if self._judged.sum() >= 10 else [untuned]:
-            each = np.append(np.full(self._design.shape[1] - 1, penalty), max(penalty, bias_penalty)).astype(
-                np.float32
-            )
+            each = np.full(self._design.shape[1], penalty, np.float32)
+            each[-1] = max(penalty, bias_penalty)
             weights = self._fit(weights, offsets, each[:, None])
             loss = loss_and_gradient(
                 self._task, self._design @ weights + offsets, self._labels, self._judged

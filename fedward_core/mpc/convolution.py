@@ -23,14 +23,13 @@ def convolve(layer: Product, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     images, rows, columns, depth = x.shape
     steps = (columns * depth, depth)
     starts = _grid((images, height, width), (rows * steps[0], *np.multiply(steps, layer.stride)))
-    taps = _grid((*layer.kernel, depth // layer.groups), (*np.multiply(steps, layer.dilation), 1))
+    per_group = depth // layer.groups
+    taps = _grid((*layer.kernel, per_group), (*np.multiply(steps, layer.dilation), 1))
     # A depthwise panel reads whole, so the last pixel's may reach past the end.
     flat = np.pad(x.ravel(), (0, PANEL)) if depthwise and depth % PANEL else x.ravel()
     channels = layer.channels // len(weights)
     parts = [
-        gathered_product(flat, starts + group * (depth // layer.groups), taps, panels, depthwise)[
-            :, :channels
-        ]
+        gathered_product(flat, starts + group * per_group, taps, panels, depthwise)[:, :channels]
         for group, panels in enumerate(weights)
     ]
     return (parts[0] if len(parts) == 1 else np.hstack(parts)).reshape(images, height, width, -1)

@@ -37,9 +37,8 @@ class Circuit(Schema):
         """Of each value, for one image."""
         shapes = [channels_last(self.input_shape)]
         for step in self.steps:
-            if step.layer.arity not in (None, len(step.sources)) or max(step.sources, default=0) >= len(
-                shapes
-            ):
+            latest = max(step.sources, default=0)
+            if step.layer.arity not in (None, len(step.sources)) or latest >= len(shapes):
                 raise ValueError("a step's sources are not earlier values")
             shapes.append(step.layer.output(*(shapes[source] for source in step.sources)))
         return shapes

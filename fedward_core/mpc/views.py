@@ -41,7 +41,7 @@ class View:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The tensor's."""
+        """The tensor's shape."""
         return tuple(self.places.shape)
 
     @property
