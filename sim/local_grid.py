@@ -70,12 +70,15 @@ class LocalGrid(Grid):
             self._waiting.put(message)
         return ids
 
-    def pull_messages(self, reply_to_message_ids: Iterable[str]) -> Iterable[Message]:  # type: ignore[override]
-        """Waits a moment for the first reply, which saves the caller from polling."""
-        ids = set(reply_to_message_ids)
+    def pull_messages(
+        self, reply_to_message_ids: Iterable[str] | None = None, *, message_ids: Iterable[str] | None = None
+    ) -> Iterable[Message]:
+        """The replies to these messages, or all. It waits a moment for the first, which saves polling."""
+        named = message_ids if reply_to_message_ids is None else reply_to_message_ids
+        wanted = self._replies.keys() if named is None else set(named)
         with self._changed:
-            self._changed.wait_for(lambda: not ids.isdisjoint(self._replies), _LONGEST_WAIT)
-            return [self._replies.pop(name) for name in ids.intersection(self._replies)]
+            ready = self._changed.wait_for(lambda: self._replies.keys() & wanted, _LONGEST_WAIT)
+            return [self._replies.pop(name) for name in ready]
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

@@ -15,6 +15,8 @@ from fedward_core.messages import Instruction, Reply
 from strategies.study import Study
 
 _POLL_SECONDS = 0.02
+_RECOUNT_SECONDS = 1.0
+"""How often to ask who is online. The SuperLink sends no reply for a node that it has lost."""
 
 
 @dataclass
@@ -37,21 +39,24 @@ class Exchange:
 
     def run(self, outgoing: Iterable[Message], *, optional: Collection[str] = ()) -> Iterator[Message]:
         """It does not wait for the `optional` sites. A late reply only shows that its site is back."""
-        unanswered, started = self.study.attendance.unanswered, time.monotonic()
-        awaited = self._send(outgoing, optional)
+        unanswered = self.study.attendance.unanswered
+        started = counted = time.monotonic()
+        online = set(self.grid.get_node_ids())
+        awaited = self._send(outgoing, optional, online)
         while awaited:
             self.study.obey_operator()
-            # Pull once more after a deadline, so that our own slowness does not lose a reply that came in time.
+            # The time and who is online are noted before the pull, so a reply that came in time is never lost.
             polled = time.monotonic()
-            arrived = list(self.grid.pull_messages(list(unanswered)))
+            if polled - counted >= _RECOUNT_SECONDS:
+                online, counted = set(self.grid.get_node_ids()), polled
+            # The SuperLink keeps each reply until it is pulled, even a second one or one that was given up on.
+            arrived = list(self.grid.pull_messages())
             for message in arrived:
-                message_id = message.metadata.reply_to_message_id
-                if self._take(unanswered.pop(message_id)[0], message, awaited=message_id in awaited):
-                    yield message
-            for message_id, (site, deadline) in list(unanswered.items()):
-                if polled >= deadline:
-                    del unanswered[message_id]
-                    self._fail(site, SILENT, awaited=message_id in awaited)
+                if (message_id := message.metadata.reply_to_message_id) in unanswered:
+                    site, _ = unanswered.pop(message_id)
+                    if self._take(site, message, awaited=message_id in awaited):
+                        yield message
+            self._give_up_on_missing(polled, online, awaited)
             awaited &= unanswered.keys()
             if awaited and not arrived:  # Each poll costs CPU, so a long wait polls less often.
                 pause = min(0.25, _POLL_SECONDS + (polled - started) / 20)
@@ -77,9 +82,9 @@ class Exchange:
         causes = "; ".join(f"{site}: {cause}" for site, cause in sorted(self.failures.items()))
         return f" {causes}. Each site's log has the details." if causes else ""
 
-    def _send(self, outgoing: Iterable[Message], optional: Collection[str]) -> set[str]:
+    def _send(self, outgoing: Iterable[Message], optional: Collection[str], online: set[int]) -> set[str]:
         """Returns the ids of the messages to wait for."""
-        unanswered, online = self.study.attendance.unanswered, set(self.grid.get_node_ids())
+        unanswered = self.study.attendance.unanswered
         busy, awaited = {site for site, _ in unanswered.values()}, set()
         for message in outgoing:
             site = messages.instruction_in(message, Instruction).route.site
@@ -94,6 +99,14 @@ class Exchange:
                 if site not in optional:
                     awaited.add(message_id)
         return awaited
+
+    def _give_up_on_missing(self, now: float, online: set[int], awaited: set[str]) -> None:
+        attendance = self.study.attendance
+        for message_id, (site, deadline) in list(attendance.unanswered.items()):
+            is_online = attendance.nodes[site] in online
+            if now >= deadline or not is_online:
+                del attendance.unanswered[message_id]
+                self._fail(site, SILENT if is_online else OFFLINE, awaited=message_id in awaited)
 
     def _take(self, site: str, message: Message, *, awaited: bool) -> bool:
         reply = messages.reply_in(message)

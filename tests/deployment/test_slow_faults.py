@@ -56,6 +56,20 @@ def test_a_site_that_hangs_is_left_behind_at_the_deadline(consortium):
     assert set(versions[4].contributors) == set(SITES)
 
 
+def test_a_site_that_dies_is_missed_long_before_the_deadline(consortium):
+    consortium.issue("death", f"{JOINT} rounds=2 training.deadline=100000")
+    order = consortium.fault("north", "death", 1, "pause")
+    consortium.approve("death")
+    consortium.reach(order)
+    consortium.stop("north", kill=True)
+    order.unlink()
+    ending = consortium.ending("death")
+    consortium.start("north")
+    assert ending == "completed"
+    assert "north: offline (round 1)" in consortium.notes("death")
+    assert set(consortium.versions("death")[2].contributors) == {"south", "east"}
+
+
 def test_a_round_with_too_few_hospitals_waits_and_goes_on_by_itself(consortium):
     consortium.issue("few", f"kind=joint {SMALL} rounds=2 training.deadline=10")
     order = consortium.fault("north", "few", 1, "pause")

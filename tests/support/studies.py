@@ -61,8 +61,8 @@ class LocalGrid:
                 self.traffic.append((message, reply))
         return ids
 
-    def pull_messages(self, ids):
-        return [self._replies.pop(name) for name in ids if name in self._replies]
+    def pull_messages(self):
+        return [self._replies.pop(name) for name in list(self._replies)]
 
 
 def create(tmp_path, *overrides):
