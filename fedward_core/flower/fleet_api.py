@@ -8,7 +8,7 @@ from functools import cache
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Error, Message
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, TIMESTAMP_HEADER, ErrorCode
+from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, SUPERLINK_NODE_ID, TIMESTAMP_HEADER, ErrorCode
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto import fleet_pb2
 from flwr.proto.fab_pb2 import Fab, GetFabRequest, GetFabResponse
@@ -60,13 +60,14 @@ class FleetNode:
         return fleet_pb2.DeactivateNodeRequest(node_id=self.id).SerializeToString()
 
     def sends_only_own_replies(self, push_request: bytes) -> bool:
-        """The SuperLink believes the sender that a message names, and would pass on an instruction from a site."""
+        """The SuperLink delivers any message to the node that it names, so one site could instruct another."""
         try:
             pushed = fleet_pb2.PushMessagesRequest.FromString(push_request).messages_list
         except DecodeError:
             return False
         return all(
-            each.metadata.reply_to_message_id and each.metadata.src_node_id == self.id for each in pushed
+            each.reply_to_message_id and (each.src_node_id, each.dst_node_id) == (self.id, SUPERLINK_NODE_ID)
+            for each in (message.metadata for message in pushed)
         )
 
     @property

@@ -9,6 +9,7 @@ from flwr.app import Context, Error, Message
 from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, ErrorCode, SubStatus
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
 from flwr.supercore.constant import TaskType
+from flwr.supercore.error import FlowerError
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
@@ -25,7 +26,7 @@ class ClaimedMessage:
 
     def beat(self) -> None:
         """Tell the SuperNode, every `HEARTBEAT_SECONDS`, that the work goes on."""
-        with suppress(httpx.HTTPError):
+        with suppress(httpx.HTTPError, FlowerError):
             self._runtime.SendTaskHeartbeat(SendTaskHeartbeatRequest())
 
     def read(self) -> tuple[Message, Context]:

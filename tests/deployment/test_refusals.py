@@ -107,6 +107,7 @@ def test_a_site_cannot_act_as_another_node_or_instruct_one(held):
     for metadata in (
         {"src_node_id": nodes["east"], "reply_to_message_id": "a" * 64},
         {"src_node_id": nodes["south"], "dst_node_id": nodes["east"]},
+        {"src_node_id": nodes["south"], "dst_node_id": nodes["east"], "reply_to_message_id": "a" * 64},
     ):
         request = fleet_pb2.PushMessagesRequest(
             node={"node_id": nodes["south"]}, messages_list=[{"metadata": metadata}]

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import httpx
 import pytest
+from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.proto import fleet_pb2
 from flwr.proto.fab_pb2 import GetFabRequest, GetFabResponse
 from flwr.proto.message_pb2 import Message, Metadata
+from flwr.supercore.error import FlowerError
 
 from fedward_core.flower import fleet_api, launch, runtime_api
 from fedward_core.processes import free_port, kept, program, wait_for_port
@@ -31,9 +33,11 @@ def test_a_node_may_push_only_its_own_replies():
         return fleet_pb2.PushMessagesRequest(messages_list=messages).SerializeToString()
 
     node = fleet_api.FleetNode(id=7)
-    assert node.sends_only_own_replies(pushing(src_node_id=7, reply_to_message_id="a"))
-    for body in (pushing(src_node_id=8, reply_to_message_id="a"), pushing(src_node_id=7), b"\xff"):
-        assert not node.sends_only_own_replies(body)
+    reply = {"src_node_id": 7, "dst_node_id": SUPERLINK_NODE_ID, "reply_to_message_id": "a"}
+    assert node.sends_only_own_replies(pushing(**reply))
+    for change in ({"src_node_id": 8}, {"dst_node_id": 8}, {"reply_to_message_id": ""}):
+        assert not node.sends_only_own_replies(pushing(**reply | change))
+    assert not node.sends_only_own_replies(b"\xff")
 
 
 def test_the_bundle_is_served_under_its_hash():
@@ -65,5 +69,8 @@ def test_a_superlink_and_a_supernode_take_the_adapters_calls(tmp_path):
             wait_for_port(port, process, link.log)
             with runtime_api.claimed_message(port, secret) as task:
                 assert task is None
-            with pytest.raises(httpx.HTTPStatusError), runtime_api.claimed_message(port, b"wrong"):
+            with (
+                pytest.raises(FlowerError, match="Authentication failed"),
+                runtime_api.claimed_message(port, b"wrong"),
+            ):
                 pass
