@@ -36,12 +36,12 @@ _UNAVAILABLE = Response(HTTPStatus.SERVICE_UNAVAILABLE)
 @dataclass
 class _Node(fleet_api.FleetNode):
     registering: asyncio.Lock = field(default_factory=asyncio.Lock)
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
     question: int = 0
     """Counts the site's requests for a message. Only the latest is answered."""
-    unconfirmed: Response | None = None
+    offered: Response | None = None
+    """The last message that was handed over. The SuperLink offers it again until the site confirms it."""
     unanswered: Response | None = None
-    """The last message that was handed over, until the site has all of it and until it replies."""
+    """The same, from that confirmation until the site replies."""
 
 
 class Fleet:
@@ -76,7 +76,7 @@ class Fleet:
         if call == "pull-object":
             return await self._object(node, body)
         if call == "confirm-message-received":
-            node.unconfirmed = None
+            node.unanswered = node.offered
         if call == "push-messages" and node.sends_only_own_replies(body):
             node.unanswered = None
             return await self._call(node, call, body)
@@ -85,7 +85,7 @@ class Fleet:
         return Response(HTTPStatus.NOT_FOUND)
 
     async def deactivate(self, site: str) -> None:
-        """Have the SuperLink tell the coordinator at once that the site will not answer."""
+        """Take the site offline at once, so that the coordinator does not wait for its answer."""
         node = self._nodes[site]
         await self._call(node, "deactivate-node", node.deactivate_request())
 
@@ -99,42 +99,34 @@ class Fleet:
         except UnreachableError:
             return _UNAVAILABLE
         node = self._nodes[site]
-        node.question += 1
-        async with node.asking:  # The question of the SuperNode before this one is dropped first.
-            lost = None if node.unconfirmed else node.unanswered
         # The SuperLink refuses this if it has not yet missed a site that was killed, which is just as good.
         await self._call(node, "activate-node", node.activate_request())
-        if lost:
-            await self._report_lost(node, lost)
         return Response(HTTPStatus.OK, node.activate_response())
 
     async def _report_lost(self, node: _Node, delivery: Response) -> None:
-        """Answer for a SuperNode that restarted, or the coordinator would wait until its deadline."""
+        """Answer for a SuperNode that has moved on, or the coordinator would wait until its deadline."""
         node.unanswered = None
-        reply = fleet_api.UnavailableReply(node, delivery.body, "The site restarted.")
+        reply = fleet_api.UnavailableReply(node, delivery.body, "The site lost the message.")
         response = await self._call(node, "push-messages", reply.push_messages_request())
         if response.status == HTTPStatus.OK:
             await self._call(node, "push-object", reply.push_object_request(response.body))
 
     async def _next_message(self, node: _Node, body: bytes, hung_up: Callable[[], bool]) -> Response:
         node.question = question = node.question + 1
-        async with node.asking:
-            if node.unconfirmed:  # The connection died while it was held. The message gets one more chance.
-                response = node.unconfirmed
-                node.unconfirmed = None
-                return response
-            started = time.monotonic()
-            while (waited := time.monotonic() - started) < HOLD_SECONDS:
-                if node.question != question or hung_up():
-                    break
-                if self.conducting:
-                    response = await self._call(node, "pull-messages", body)
-                    if response.status != HTTPStatus.OK:
-                        return response
-                    if response.body:
-                        node.unconfirmed = node.unanswered = response
-                        return response
-                await self._pause_after(waited)
+        if node.unanswered:  # A SuperNode replies before it asks again, unless it restarted or failed.
+            await self._report_lost(node, node.unanswered)
+        started = time.monotonic()
+        while (waited := time.monotonic() - started) < HOLD_SECONDS:
+            if node.question != question or hung_up():
+                break
+            if self.conducting:
+                response = await self._call(node, "pull-messages", body)
+                if response.status != HTTPStatus.OK:
+                    return response
+                if response.body:
+                    node.offered = response
+                    return response
+            await self._pause_after(waited)
         return Response(HTTPStatus.OK)
 
     async def _object(self, node: _Node, body: bytes) -> Response:

@@ -116,7 +116,7 @@ class Uplink:
         return Response(response.status_code, response.content)
 
     def _own_bundle(self, request: bytes) -> Response:
-        """No bundle is ever downloaded. The SuperNode drops a message whose bundle it cannot get."""
+        """No bundle is ever downloaded. The SuperNode opens no message whose bundle it cannot get."""
         from fedward_core.flower import fleet_api  # A command that only asks the gateway does without Flower.
 
         wanted = fleet_api.bundle_wanted(request)
