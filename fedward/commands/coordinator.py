@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, family, folder_command
-from fedward.commands.monitoring import add_monitoring, metrics_address
+from fedward.commands.monitoring import add_monitoring, metrics_address, show_status
 from fedward_core.errors import StudyError
 from fedward_core.text import printable
 
@@ -45,11 +45,10 @@ def add_commands(commands: Commands) -> None:
     for run in (pause, resume, cancel, proceed):
         add(run).add_argument("study", metavar="STUDY")
     parser = add(start)
-    add_monitoring(parser)
+    add_monitoring(parser, add(status))
     parser.add_argument(
         "--listen", metavar="HOST:PORT", help="such as 0.0.0.0:8443; by default only this machine can connect"
     )
-    add(status).add_argument("--json", action="store_true", help="print one JSON object")
     add(console)
     parser = add(claim)
     parser.add_argument("study", metavar="STUDY")
@@ -176,11 +175,7 @@ def status(arguments: Namespace) -> None:
     """Show which sites are online and where each study stands."""
     from deployment.coordinator.status import CoordinatorStatus
 
-    found = CoordinatorStatus.of(_home(arguments))
-    if arguments.json:
-        print(found.model_dump_json(ensure_ascii=True))
-    else:
-        found.print()
+    show_status(CoordinatorStatus.of(_home(arguments)), arguments)
 
 
 def console(arguments: Namespace) -> None:

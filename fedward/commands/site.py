@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, family, folder_command, site_care, site_plans
-from fedward.commands.monitoring import add_monitoring, metrics_address
-from fedward.commands.site_arguments import home_of, refuse_inside, study_of
+from fedward.commands.monitoring import add_monitoring, metrics_address, show_status
+from fedward.commands.site_arguments import STUDY_HELP, home_of, refuse_inside, study_of
 from fedward_core.errors import LedgerError, StudyError
 from fedward_core.text import printable
 from fedward_core.unit import UNITS
@@ -59,11 +59,10 @@ def add_commands(commands: Commands) -> None:
 
     for run in (check, data, console):
         add(run)
-    add_monitoring(add(start))
-    add(status).add_argument("--json", action="store_true", help="print one JSON object")
+    add_monitoring(add(start), add(status))
     revoking, claiming = add(revoke), add(claim)
     for parser in (revoking, claiming):
-        parser.add_argument("study", metavar="STUDY", help="its name, or the start of its id")
+        parser.add_argument("study", metavar="STUDY", help=STUDY_HELP)
     revoking.add_argument("site", metavar="SITE")
     claiming.add_argument(
         "--close", action="store_true", help="first end a study that has stood still for 30 days"
@@ -188,11 +187,7 @@ def status(arguments: Namespace) -> None:
     """Show the site's connection, budget, studies and last refusal."""
     from deployment.site.status import SiteStatus
 
-    found = SiteStatus.of(home_of(arguments))
-    if arguments.json:
-        print(found.model_dump_json(ensure_ascii=True))
-    else:
-        found.print()
+    show_status(SiteStatus.of(home_of(arguments)), arguments)
 
 
 def console(arguments: Namespace) -> None:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from clients.home import Home
     from fedward_core.plan import Plan
 
+STUDY_HELP = "its name, or the start of its id"
+
 
 def home_of(arguments: Namespace) -> Home:
     from deployment.site.setup import open_home

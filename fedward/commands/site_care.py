@@ -5,14 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward.commands.site_arguments import home_of, study_of
+from fedward.commands.site_arguments import STUDY_HELP, home_of, study_of
 from fedward_core.errors import StudyError
 from fedward_core.text import printable
 
 if TYPE_CHECKING:
     from clients.budget.accounts import StudyStanding
 
-_STUDY = "its name, or the start of its id"
 _STANDINGS: dict[str, StudyStanding] = {"running": "open", "ended": "finished", "withdrawn": "withdrawn"}
 
 
@@ -24,9 +23,9 @@ def add_commands(add: Callable[[Callable[[Namespace], int | None]], ArgumentPars
     parser.add_argument(
         "--changed", action="store_true", help="the images that changed or vanished since approval"
     )
-    parser.add_argument("--study", help=f"{_STUDY}; by default every open study")
+    parser.add_argument("--study", help=f"{STUDY_HELP}; by default every open study")
 
-    add(withdraw).add_argument("study", metavar="STUDY", help=_STUDY)
+    add(withdraw).add_argument("study", metavar="STUDY", help=STUDY_HELP)
 
     parser = add(recover)
     parser.add_argument(

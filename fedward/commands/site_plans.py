@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedward.commands.site_arguments import home_of, refuse_inside, study_of
+from fedward.commands.site_arguments import STUDY_HELP, home_of, refuse_inside, study_of
 from fedward_core.errors import PolicyError, UnreachableError
 from fedward_core.text import printable
 
@@ -41,8 +41,7 @@ def add_commands(add: Callable[[Callable[[Namespace], int | None]], ArgumentPars
         "--confirm", nargs="+", action="extend", default=[], metavar="FINGERPRINT", help=_CONFIRM_HELP
     )
     add(confirm).add_argument("fingerprints", nargs="+", metavar="FINGERPRINT", help=_CONFIRM_HELP)
-    parser = add(audit)
-    parser.add_argument("study", metavar="STUDY", help="its name, or the start of its id")
+    add(audit).add_argument("study", metavar="STUDY", help=STUDY_HELP)
 
 
 def review(arguments: Namespace) -> None:
