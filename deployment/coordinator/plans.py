@@ -80,7 +80,7 @@ def amend(home: CoordinatorHome, study: str, sites: Sequence[str]) -> Plan:
 
 
 def pause(home: CoordinatorHome, study: str) -> str:
-    """Like `resume` and `cancel`, it returns what to tell the operator."""
+    """Stop a study where it stands. This and the next three return what to tell the operator."""
     state.request(home.issued(study), "pause")
     home.log("pause", name=study)
     return f'"{study}" is paused. It keeps its rounds and its reservations until it is resumed.'
@@ -102,14 +102,16 @@ def cancel(home: CoordinatorHome, study: str) -> str:
     return f'"{study}" is cancelled. Each site frees its unspent reservation when it hears of it.'
 
 
-def go_ahead(run: Path) -> None:
+def proceed(home: CoordinatorHome, study: str) -> str:
     """Have the study conducted with whoever is there, even if it failed or lacks some approvals."""
-    state.resume(run)
+    resume(home, study)
+    run = home.issued(study)
     write_atomically(run / _GO_AHEAD, RunFolder(run).plan().digest)
     EventLog(run).note("The operator told the study to proceed.")
+    return f'"{study}" goes on with the sites that have approved it. The others can join later.'
 
 
-def may_go_ahead(run: Path, plan: Plan) -> bool:
+def may_proceed(run: Path, plan: Plan) -> bool:
     """Whether the operator told this very plan to proceed. An amendment takes that back."""
     return (run / _GO_AHEAD).exists() and (run / _GO_AHEAD).read_text() == plan.digest
 

@@ -90,7 +90,7 @@ class StudyQueue:
         """The approvals that keep the study from starting, in words."""
         plan = self.home.plan_of(run)
         presence = self.presence
-        if plans.may_go_ahead(run, plan):
+        if plans.may_proceed(run, plan):
             return ""
         missing = [site for site in self._members(run) if not presence.approves(site, plan.digest)]
         declined = [site for site in missing if presence.declines(site, plan.digest)]

@@ -101,6 +101,9 @@ def dismiss(arguments: Namespace) -> None:
     if not Invitations(home).withdraw(arguments.site) or arguments.site in home.cards:
         home.dismiss(arguments.site)
     home.log("dismissed", site=arguments.site)
+    print(
+        printable(f"The gateway is closed to {arguments.site}. The members of each study stay as they are.")
+    )
 
 
 def issue(arguments: Namespace) -> None:
@@ -154,7 +157,7 @@ def proceed(arguments: Namespace) -> None:
     """Resume a failed study, or start one without waiting for every approval. Late sites catch up."""
     from deployment.coordinator import plans
 
-    plans.go_ahead(_home(arguments).issued(arguments.study))
+    print(plans.proceed(_home(arguments), arguments.study))
 
 
 def start(arguments: Namespace) -> None:

@@ -45,6 +45,13 @@ def test_a_cancelled_study_frees_its_reservation_and_never_comes_back(gateway):
         assert "cancelled for good" in gateway.fedward("hub", f"coordinator {words}", status=1)
 
 
+def test_a_completed_study_is_not_conducted_again(made):
+    StudyState(status="completed").save(made.run("first"))
+    for command in ("resume", "proceed"):
+        assert "has completed" in made.fedward("hub", f"coordinator {command} hub first", status=1)
+    assert StudyState.load(made.run("first")).status == "completed"
+
+
 def test_a_study_that_waits_for_a_site_says_so_and_lets_another_go_first(made):
     made.add("east")
     made.issue("second", f"{JOINT} --site north --site east")
