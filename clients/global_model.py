@@ -61,6 +61,15 @@ class Provenance(Schema):
     delta: float | None
     """Summed over this study and those it continued from. None if one of them had no patient privacy."""
 
+    @classmethod
+    def load(cls, home: Path, model_id: str) -> Self:
+        path = _path(home, model_id)
+        if not path.exists():
+            raise StudyError(
+                f"{path} is missing. Copy it, and the .safetensors beside it, from a site of the group that made it."
+            )
+        return cls.model_validate_json(path.read_bytes())
+
 
 @dataclass(frozen=True)
 class FinishedModel:
@@ -76,13 +85,8 @@ class FinishedModel:
 
     @classmethod
     def load(cls, home: Path, model_id: str) -> Self:
-        path = _path(home, model_id)
-        if not path.exists():
-            raise StudyError(
-                f"{path} is missing. Copy it, and the .safetensors beside it, from a site of the group that made it."
-            )
-        state = State.from_bytes(path.with_suffix(".safetensors").read_bytes())
-        return cls(Provenance.model_validate_json(path.read_bytes()), state)
+        provenance = Provenance.load(home, model_id)
+        return cls(provenance, State.load(_path(home, model_id).with_suffix(".safetensors")))
 
     def classifier(self, weights: Path) -> Classifier:
         return self.state.load_into(self.provenance.blueprint.build(weights))

@@ -18,6 +18,7 @@ from fedward_core.errors import IntegrityError, PolicyError
 from fedward_core.files import write_atomically
 from fedward_core.he.packing import Width
 from fedward_core.he.site import SecretKey
+from fedward_core.he.wire import Bytes
 from fedward_core.identity import Identity
 from fedward_core.messages import SealedKeys
 from fedward_core.plan import Member
@@ -50,7 +51,7 @@ class GroupKey:
     ) -> bytes:
         return self.bfv.encrypt(values, width, bound=bound, masks=masks)
 
-    def decrypt(self, ciphertext: bytes) -> NDArray[np.int64]:
+    def decrypt(self, ciphertext: Bytes) -> NDArray[np.int64]:
         return self.bfv.decrypt(ciphertext)
 
     def lock(self, carry: bytes, context: bytes) -> bytes:

@@ -7,7 +7,7 @@ coordinator only whether it has finished.
 import threading
 from concurrent.futures import Future, wait
 
-from clients.local_data import examples_of, model_of
+from clients.local_data import asked_model_of, examples_of
 from clients.site import Site
 from fedward_core import bars
 from fedward_core.data.catalogue import SPLITS
@@ -57,4 +57,4 @@ def _load(site: Site) -> None:
                         examples_of(site, split)
             else:  # Another hospital's head is asked about this site's features from that hospital's backbone.
                 held_out = site.catalogue.split("val").images + site.catalogue.split("test").images
-                Inputs(model_of(site, group), held_out, site.home.cache)
+                Inputs(asked_model_of(site, group)[0], held_out, site.home.cache)

@@ -1,27 +1,47 @@
 """A site's models and images. Each site loads its own, once, and keeps them in its memory."""
 
+from collections.abc import Callable
 from dataclasses import replace
+
+import numpy as np
 
 from clients.global_model import Blueprint, FinishedModel
 from clients.site import Site
 from fedward_core.data.catalogue import Split
 from fedward_core.errors import PolicyError
 from fedward_core.models.classifier import Classifier
+from fedward_core.mpc.classifiers import front_of
 from fedward_core.rounds.base import Trainer
 from fedward_core.rounds.state import State
 from fedward_core.training.inputs import Examples, Inputs
 
 
-def model_of(site: Site, group: str | None = None) -> Classifier:
-    """A group's architecture, by default the site's own. Load a state into it before use."""
-    return _built(site, group or site.group)[0]
+def model_of(site: Site) -> Classifier:
+    """The architecture of the site's group. Load a state into it before use."""
+    return _built(site)[0]
+
+
+def asked_model_of(site: Site, group: str) -> tuple[Classifier, Callable[[np.ndarray], np.ndarray]]:
+    """What it takes to query another group's model: how it reads images, and its public first layers."""
+    blueprint = Blueprint.of(site.plan, group)
+
+    def build() -> tuple[Classifier, Callable[[np.ndarray], np.ndarray]]:
+        own = site.plan.group_of(site.member)
+        if own and blueprint == Blueprint.of(site.plan, own):
+            return model_of(site), front_of(model_of(site))
+        model = blueprint.build(site.home.weights)
+        front = front_of(model)
+        model.private.to("meta")  # The rest runs at its owner, so its untrained weights are freed.
+        return model, front
+
+    return site.remember((asked_model_of, blueprint), build)
 
 
 def start_of(site: Site) -> State:
     """The group's state before any round."""
 
     def load() -> State:
-        untrained, earlier = _built(site, site.group)[1], earlier_model(site)
+        untrained, earlier = _built(site)[1], earlier_model(site)
         return untrained if earlier is None else replace(earlier.state, velocity=untrained.velocity)
 
     return site.remember(start_of, load)
@@ -80,9 +100,9 @@ def forget_examples(site: Site) -> None:
             del site.memory[key]
 
 
-def _built(site: Site, group: str) -> tuple[Classifier, State]:
+def _built(site: Site) -> tuple[Classifier, State]:
     """A model to load states into, and its untrained state."""
-    blueprint = Blueprint.of(site.plan, group)
+    blueprint = Blueprint.of(site.plan, site.group)
 
     def build() -> tuple[Classifier, State]:
         model = blueprint.build(site.home.weights)

@@ -34,7 +34,7 @@ def own_model(site: Site, name: str) -> FinishedModel:
             for stale in path.parent.glob(f"{each}-*"):
                 if stale.stem != path_for(site, each).stem:
                     stale.unlink()
-    state = State.from_bytes(path.with_suffix(".safetensors").read_bytes())
+    state = State.load(path.with_suffix(".safetensors"))
     return FinishedModel(Provenance.model_validate_json(path.read_bytes()), state)
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from clients.global_model import FinishedModel
-from clients.local_data import model_of
+from clients.local_data import asked_model_of
 from clients.own_models import classifier_of
 from clients.results import Outcome
-from clients.serving import link_of, own_model
+from clients.serving import link_of, require_own_model
 from clients.site import Site
 from fedward_core.errors import LedgerError
-from fedward_core.mpc.classifiers import front_of
 from fedward_core.mpc.session import infer
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
@@ -28,7 +27,7 @@ def model_ids(site: Site) -> dict[str, str]:
         if (model_id := site.ledger.published_model(group)) is None:
             raise LedgerError(f'The model of "{group}" is not final: too few of its sites have attested it.')
         if group == site.plan.group_of(site.member):
-            own_model(site, model_id)
+            require_own_model(site, model_id)
         ids[group] = model_id
     return ids
 
@@ -102,7 +101,7 @@ def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: i
         others = {
             group: names for group, names in sites.items() if group not in (owner, site.member.hospital)
         }
-    model, total = model_of(site, owner), max(len(images), pad_to)
+    (model, front), total = asked_model_of(site, owner), max(len(images), pad_to)
     real = Inputs(model, images, site.home.cache).batches(_BATCH)
 
     def batches() -> Iterator[np.ndarray]:
@@ -114,7 +113,7 @@ def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: i
 
     logits = infer(
         link_of(site),
-        map(site.remember((front_of, owner), lambda: front_of(model)), batches()),
+        map(front, batches()),
         owner=owner,
         owner_sites=sites[owner],
         model_id=model_id,

@@ -3,7 +3,7 @@
 import threading
 from functools import lru_cache
 
-from clients.global_model import FinishedModel
+from clients.global_model import FinishedModel, Provenance
 from clients.local_data import earlier_model
 from clients.site import Site
 from clients.standing import require_in_force
@@ -36,7 +36,7 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
 
     @lru_cache(maxsize=1)
     def calibrated(model_id: str) -> Program:
-        return program_of(own_model(site, model_id).classifier(site.home.weights))
+        return program_of(FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights))
 
     def answer(request: QueryRequest) -> Program:
         try:
@@ -52,21 +52,20 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
     return thread
 
 
-def own_model(site: Site, model_id: str) -> FinishedModel:
-    """The model with this id, if it is this study's own: one that the site verified in it, or that the plan brings.
+def require_own_model(site: Site, model_id: str) -> None:
+    """Refuse a model unless the site verified it in this study, or the plan brings it.
 
     The ledger's word is not enough. The coordinator may run the chain, and could name any model in the home.
     """
     plan = site.plan
     if brought := plan.settings.ensemble.brought.get(site.group):
-        model = earlier_model(site) if model_id == brought else None
+        is_own = model_id == brought and earlier_model(site) is not None
     else:
-        model = FinishedModel.load(site.home.folder, model_id)
-    if model is None or not (brought or model.provenance.study == plan.study_id):
+        is_own = Provenance.load(site.home.folder, model_id).study == plan.study_id
+    if not is_own:
         raise PolicyError(
             f"The ledger names model {model_id[:12]}, which is not this study's. Tell the other hospitals."
         )
-    return model
 
 
 def admit(site: Site, request: QueryRequest) -> None:
@@ -78,7 +77,7 @@ def admit(site: Site, request: QueryRequest) -> None:
             raise PolicyError(f"{name} is not a registered member of the study.")
     if request.model_id != ledger.published_model(site.group):
         raise PolicyError(f"{request.asker} asked for a model that is not this hospital's final one.")
-    own_model(site, request.model_id)
+    require_own_model(site, request.model_id)
     limit = plan.settings.ensemble.query_budget
     site.budget.charge_queries(plan.study_id, request.asker, request.images, limit=limit)
     site.home.log("answered", study=plan.study_id, asker=request.asker, images=request.images)

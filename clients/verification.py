@@ -1,7 +1,7 @@
 """A site acts on a model version only once it has checked it against the ledger, and checked the sum inside."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clients.global_model import Blueprint, FinishedModel, Provenance, advance
 from clients.local_data import earlier_model, model_of, start_of
@@ -10,7 +10,7 @@ from clients.site import Site
 from contracts.ledger import Version
 from fedward_core.aggregation import aggregation_of
 from fedward_core.errors import BadSumError, IntegrityError, LedgerError
-from fedward_core.rounds import kind_of
+from fedward_core.rounds import kind_of, training_round
 from fedward_core.rounds.state import State
 from fedward_core.store import digest_of
 from fedward_core.versions import MOST_REFUSED_SUMS, Aggregate, events_before
@@ -34,7 +34,10 @@ def read(site: Site, content: bytes | None) -> Verified:
         version = _checked(site, content, refusals)
     if len(refusals.rounds) >= MOST_REFUSED_SUMS:
         raise BadSumError(f"The site has refused {len(refusals.rounds)} sums, and takes no further part.")
-    site.memory[Verified] = version
+    # The next sum is compared only with what a round carries, and the weights may be large.
+    site.memory[Verified] = replace(
+        version, state=training_round(site.plan, site.group).carried(version.state)
+    )
     return version
 
 

@@ -1,10 +1,11 @@
 """The two things whose digests go on the ledger: a site's update, and the version that a round's updates sum to."""
 
+import io
 import os
 from typing import Literal, Self
 
 import msgpack
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from fedward_core.errors import IntegrityError
 from fedward_core.schema import Schema
@@ -13,6 +14,8 @@ MOST_REFUSED_SUMS = 2
 """A study stops when its sites have refused this many sums."""
 
 _EPOCHS_PER_REFUSAL = 1 << 16
+_BIN_32 = b"\xc6"
+"""MessagePack's mark for bytes whose length follows in four bytes."""
 
 
 def key_epoch(*, departures: int, refusals: int) -> int:
@@ -59,17 +62,20 @@ class _Packed(Schema):
     """How many values `payload` holds, not counting its tag."""
     carry: bytes = Field(repr=False)
     """The state that the round began from, locked with the group key, so that one version stands alone."""
-    payload: bytes = Field(repr=False)
+    payload: InstanceOf[memoryview] | bytes = Field(repr=False)
     """A BFV ciphertext, or float32 values when encryption is off."""
 
     def to_bytes(self) -> bytes:
-        return msgpack.packb(self.model_dump())
+        """A MessagePack map. The payload may be a gigabyte, so it goes past msgpack, which would copy it twice."""
+        head = msgpack.packb(self.model_dump(exclude={"payload"}) | {"payload": None})[:-1]
+        return b"".join([head, _BIN_32, len(self.payload).to_bytes(4), self.payload])
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
+        """A long payload stays a view of `content`."""
         try:
-            return cls.model_validate(msgpack.unpackb(content))
-        except ValueError:
+            return cls.model_validate(_unpacked(content))
+        except ValueError, msgpack.UnpackException:
             raise IntegrityError(
                 f"These {len(content)} bytes are not a whole {cls.__name__.lower()}."
             ) from None
@@ -83,3 +89,19 @@ class Aggregate(_Packed):
     """A model version as the coordinator stores it."""
 
     contributors: tuple[str, ...]
+
+
+def _unpacked(content: bytes) -> object:
+    reader = msgpack.Unpacker(io.BytesIO(content), max_buffer_size=len(content))
+    reader.read_map_header()
+    while reader.unpack() != "payload":
+        reader.skip()
+    mark = reader.tell()
+    if not content.startswith(_BIN_32, mark):
+        return msgpack.unpackb(content)
+    start = mark + 5
+    end = start + int.from_bytes(content[mark + 1 : start])
+    if end > len(content):
+        raise ValueError("The payload is cut short.")
+    others = msgpack.unpackb(content[:mark] + msgpack.packb(None) + content[end:])
+    return others | {"payload": memoryview(content)[start:end]}

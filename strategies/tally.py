@@ -49,7 +49,9 @@ class Tally:
         self.sites.add(update.site)
 
     def finish(self) -> Aggregate:
+        """The sum that counts. The running sums are freed, as each is twice a model's size."""
         leading = self._leading()
+        self._sums.clear()
         return Aggregate(
             terms=leading.terms,
             contributors=tuple(sorted(leading.sites)),

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fedward_core.encoding import Encoding
 from fedward_core.he.packing import Width
+from fedward_core.he.wire import Bytes
 from fedward_core.plan import Member, Plan
 from fedward_core.versions import RoundTerms
 
@@ -32,7 +33,7 @@ class HeldKey(Protocol):
         masks: Iterator[NDArray[np.uint64]] | None,
     ) -> bytes: ...
 
-    def decrypt(self, ciphertext: bytes) -> NDArray[np.int64]: ...
+    def decrypt(self, ciphertext: Bytes) -> NDArray[np.int64]: ...
 
     def lock(self, carry: bytes, context: bytes) -> bytes: ...
 
@@ -48,7 +49,7 @@ class HeldKeys(Protocol):
 class RunningSum(Protocol):
     """The coordinator's sum so far. An update that it refuses leaves it as it was."""
 
-    def add(self, payload: bytes, weight: int) -> None: ...
+    def add(self, payload: Bytes, weight: int) -> None: ...
 
     def finish(self) -> bytes: ...
 
@@ -84,7 +85,7 @@ class Aggregation(ABC):
     @abstractmethod
     def open(
         self,
-        payload: bytes,
+        payload: Bytes,
         encoding: Encoding,
         terms: RoundTerms,
         sites: Sequence[Member],
@@ -102,7 +103,7 @@ class Aggregation(ABC):
 
     # At the coordinator
 
-    def key_id(self, payload: bytes) -> bytes:
+    def key_id(self, payload: Bytes) -> bytes:
         """What names the key that a payload is under. Only payloads under one key can be added."""
         return b""
 

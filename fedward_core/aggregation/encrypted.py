@@ -23,7 +23,7 @@ class CiphertextSum:
         self._length = length
         self._total: EncryptedSum | None = None
 
-    def add(self, payload: bytes, weight: int) -> None:
+    def add(self, payload: wire.Bytes, weight: int) -> None:
         header = wire.read_header(payload)
         if header.bound != self._encoding.bound(weight) or 4 * self._length > len(payload):
             raise IntegrityError("Its size or bound is not the one that the plan gives its site.")
@@ -67,7 +67,7 @@ class BfvAggregation(Aggregation):
 
     def open(
         self,
-        payload: bytes,
+        payload: wire.Bytes,
         encoding: Encoding,
         terms: RoundTerms,
         sites: Sequence[Member],
@@ -90,7 +90,7 @@ class BfvAggregation(Aggregation):
     def unlock(self, locked: bytes, terms: RoundTerms, *, keys: HeldKeys) -> bytes:
         return keys[terms.key_epoch].unlock(locked, terms.to_bytes())
 
-    def key_id(self, payload: bytes) -> bytes:
+    def key_id(self, payload: wire.Bytes) -> bytes:
         return wire.read_header(payload).key_id
 
     def new_sum(self, encoding: Encoding) -> CiphertextSum:

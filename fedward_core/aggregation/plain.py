@@ -7,6 +7,7 @@ import numpy as np
 from fedward_core.aggregation.base import Aggregation, HeldKeys
 from fedward_core.encoding import Encoding
 from fedward_core.errors import IntegrityError, PolicyError, RangeError
+from fedward_core.he.wire import Bytes
 from fedward_core.plan import Member, Plan
 from fedward_core.versions import RoundTerms
 
@@ -14,10 +15,13 @@ from fedward_core.versions import RoundTerms
 class PlainSum:
     def __init__(self, encoding: Encoding) -> None:
         self._count = encoding.length
-        self._total: np.ndarray | float = 0.0
+        self._total: np.ndarray | None = None
 
-    def add(self, payload: bytes, weight: int) -> None:
-        self._total = self._total + _floats(payload, self._count).astype(np.float64)
+    def add(self, payload: Bytes, weight: int) -> None:
+        values = _floats(payload, self._count)
+        if self._total is None:  # Only now is the length known to be true.
+            self._total = np.zeros(self._count)
+        self._total += values
 
     def finish(self) -> bytes:
         return np.asarray(self._total, "<f4").tobytes()
@@ -45,11 +49,11 @@ class PlainAggregation(Aggregation):
             raise PolicyError("Values that lack their noise never leave a site unencrypted.")
         if not np.isfinite(values).all():
             raise RangeError("The update holds a value that is not finite. Lower training.learning_rate.")
-        return values.astype("<f4").tobytes()
+        return np.asarray(values, "<f4").tobytes()
 
     def open(
         self,
-        payload: bytes,
+        payload: Bytes,
         encoding: Encoding,
         terms: RoundTerms,
         sites: Sequence[Member],
@@ -71,7 +75,7 @@ class PlainAggregation(Aggregation):
         return 4 * encoding.length, 4 * encoding.length
 
 
-def _floats(payload: bytes, count: int) -> np.ndarray:
+def _floats(payload: Bytes, count: int) -> np.ndarray:
     if len(payload) != 4 * count or not np.isfinite(values := np.frombuffer(payload, "<f4")).all():
         raise IntegrityError(f"It does not hold {count} finite values.")
     return values

@@ -22,7 +22,7 @@ class EncryptedSum:
         self._fingerprints: set[bytes] = set()
         self._headroom = width.limit
 
-    def add(self, ciphertext: bytes) -> None:
+    def add(self, ciphertext: wire.Bytes) -> None:
         """Add one site's upload, which the caller need not keep."""
         header, blocks = wire.read(ciphertext)
         self._check_belongs(header)

@@ -79,7 +79,7 @@ class SecretKey:
         blocks = (self._encrypt_block(values[span], width, masks) for span in width.spans(len(values)))
         return wire.write(header, blocks)
 
-    def decrypt(self, ciphertext: bytes) -> NDArray[np.int64]:
+    def decrypt(self, ciphertext: wire.Bytes) -> NDArray[np.int64]:
         """The values of a sum, or of one upload."""
         header, blocks = wire.read(ciphertext)
         if header.key_id != self._id:

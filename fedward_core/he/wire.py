@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from fedward_core.errors import IntegrityError
 from fedward_core.he.packing import CIPHER_MODULUS, DEGREE, Width
 
+type Bytes = bytes | memoryview
+
 WORD = np.dtype("<u8")
 SEED_WORDS = 8
 KEY_ID_BYTES = 16
@@ -69,7 +71,7 @@ def write(header: Header, blocks: Iterable[Block]) -> bytes:
     return stream.getvalue()
 
 
-def read(ciphertext: bytes) -> tuple[Header, Iterator[Block]]:
+def read(ciphertext: Bytes) -> tuple[Header, Iterator[Block]]:
     """Check the whole of a ciphertext, so that no block can fail later, and give views of its blocks."""
     header = read_header(ciphertext)
     width, length = header.width, header.length
@@ -86,9 +88,9 @@ def read(ciphertext: bytes) -> tuple[Header, Iterator[Block]]:
     return header, _blocks(header, words)
 
 
-def read_header(ciphertext: bytes) -> Header:
+def read_header(ciphertext: Bytes) -> Header:
     """The header alone, without checking what follows it."""
-    if len(ciphertext) < _HEADER.size + _CHECKSUM.size or not ciphertext.startswith(_MAGIC):
+    if len(ciphertext) < _HEADER.size + _CHECKSUM.size or ciphertext[: len(_MAGIC)] != _MAGIC:
         raise _malformed("it lacks the header")
     _, version, kind, width, key_id, length, bound = _HEADER.unpack_from(ciphertext)
     if version != _VERSION:

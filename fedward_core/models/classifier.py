@@ -165,4 +165,4 @@ def _checked(values: np.ndarray, length: int, what: str) -> Tensor:
         )
     if not np.isfinite(values).all():
         raise RangeError(f"The {what} holds values that are not finite. Lower training.learning_rate.")
-    return torch.tensor(values, dtype=torch.float32)
+    return torch.from_numpy(np.require(values, np.float32, ["CONTIGUOUS", "WRITEABLE"]))

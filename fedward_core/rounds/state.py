@@ -1,6 +1,7 @@
 """A group's model between two rounds."""
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -33,6 +34,10 @@ class State:
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         return cls(**safetensors.numpy.load(content))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**safetensors.numpy.load_file(path, backend="pread"))
 
     def load_into(self, model: Classifier) -> Classifier:
         model.load_vector(self.weights)

@@ -58,7 +58,8 @@ class WeightsRound(TrainingRound):
         )
         weights = model.vector()
         if site_level := allowance.for_site_level(self.plan):
-            weights = state.weights + clipped(weights.astype(np.float64) - state.weights, site_level.clip)
+            weights = clipped(np.subtract(weights, state.weights, dtype=np.float64), site_level.clip)
+            weights += state.weights
         weights -= trainer.start.weights
         weights *= weight_of(self.plan, trainer.member)
         return weights
@@ -112,7 +113,9 @@ class WeightsRound(TrainingRound):
     def step(
         self, total: np.ndarray, terms: RoundTerms, sites: Sequence[Member], *, carried: State, start: State
     ) -> State:
-        return replace(carried, weights=start.weights + self._mean(total, sites))
+        weights = self._mean(total, sites)
+        weights += start.weights
+        return replace(carried, weights=weights)
 
     def cost(self, member: Member, model: Classifier) -> RoundCost:
         return RoundCost(

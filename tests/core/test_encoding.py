@@ -1,3 +1,4 @@
+import msgpack
 import numpy as np
 import pytest
 
@@ -75,6 +76,22 @@ def test_truncated_update_is_refused_at_any_length():
     for length in range(len(content)):
         with pytest.raises(IntegrityError):
             Update.from_bytes(content[:length])
+
+
+@pytest.mark.parametrize("size", [4, 1 << 17])
+def test_update_is_plain_messagepack_whose_long_payload_is_read_without_a_copy(size):
+    terms = RoundTerms(study="payload", group="g", round=1, parent="p", key_epoch=0, capacity=1)
+    fields = {
+        "terms": terms.model_dump(),
+        "length": 1,
+        "carry": b"payload",
+        "payload": b"1" * size,
+        "site": "a",
+    }
+    update = Update.from_bytes(content := msgpack.packb(fields))
+    assert update.payload == fields["payload"]
+    assert size == 4 or update.payload.obj is content
+    assert msgpack.unpackb(update.to_bytes()) == fields | {"format": 2, "salt": update.salt}
 
 
 def test_digest_cannot_confirm_a_guess_at_an_unencrypted_update():
