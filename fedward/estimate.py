@@ -51,6 +51,8 @@ _SAMPLED_IMAGES = 200
 
 @dataclass
 class Forecast:
+    """What a study would cost. Traffic and disk are in bytes, by what they are for."""
+
     plan: Plan
     epsilon: float | None
     engine: Engine
@@ -62,6 +64,7 @@ class Forecast:
 
 
 def print_estimate(settings: SimulationSettings) -> None:
+    """Show the `estimate` as a table."""
     found = estimate(settings)
     guarantee = Guarantee.of(found.plan, epsilon=found.epsilon)
     warnings = filter(None, [guarantee.warning, *found.warnings])
@@ -80,7 +83,7 @@ def print_estimate(settings: SimulationSettings) -> None:
 
 
 def estimate(settings: SimulationSettings) -> Forecast:
-    """Refuses whatever the study itself would be refused for before it starts."""
+    """Plan the study in a temporary folder and measure its parts. A plan that is not valid raises as usual."""
     world.claim_folder(settings)
     with tempfile.TemporaryDirectory(prefix="fedward-dry-run-") as scratch:
         started = time.process_time()
@@ -121,8 +124,12 @@ class _Workload:
             for record in site.catalogue.records
             if site in self.owners or record.split != "train"
         ]
-        self.sample = random.Random(0).sample(self.images, min(len(self.images), _SAMPLED_IMAGES))
-        self.bench = Bench(model, self.sample, cache)
+        sample = random.Random(0).sample(self.images, min(len(self.images), _SAMPLED_IMAGES))
+        kept = sites[0].home.cache
+        cached = count_cached(model.backbone, sample, kept) if model.backbone else 0
+        self.uncached = len(self.images) * (1 - cached / len(sample))
+        # Where all features are cached, the backbone need not even be loaded.
+        self.bench = Bench(model, sample, cache if self.uncached else kept)
 
     def add(self) -> None:
         self._add_features()
@@ -133,12 +140,11 @@ class _Workload:
             self._add_encrypted_inference()
 
     def _add_features(self) -> None:
-        if (backbone := self.model.backbone) is None:
-            return
-        cached = count_cached(backbone, self.sample, self.sites[0].home.cache)
-        if missing := len(self.images) * (1 - cached / len(self.sample)):
-            self._spend("extracting features", self.bench.extraction().of(len(self.owners), missing))
-            self.found.disk["feature cache"] += missing * (4 * backbone.width + 256)
+        if (backbone := self.model.backbone) and self.uncached:
+            self.found.seconds["starting"] += measurement.timed(backbone.load)
+            extraction = self.bench.extraction(backbone)
+            self._spend("extracting features", extraction.of(len(self.owners), self.uncached))
+            self.found.disk["feature cache"] += self.uncached * (4 * backbone.width + 256)
 
     def _add_training(self) -> None:
         settings, kind = self.settings, training_round(self.plan, self.groups[0])
@@ -218,6 +224,7 @@ class _Workload:
             self.found.traffic["encrypted inference"] += parties * traffic.of(2 * len(askers), images)
 
     def _chosen(self, group: str) -> int:
+        """How many of the group's sites train in one round."""
         return self.settings.training.sites_per_round or len(self.plan.trainers_of(group))
 
     def _spend(self, work: str, seconds: float, *, gpu: bool = True) -> None:
@@ -242,7 +249,7 @@ def _add_exchanges(found: Forecast) -> None:
 
 
 def _epsilon(plan: Plan) -> float | None:
-    """The most at any site. Splits share no patient, so it is the dearer of training and a single release."""
+    """The most ε at any site. Splits share no patient, so it is the larger of training's and one test release's."""
     schedule, delta = Schedule(plan), plan.settings.privacy.delta
     if (single := schedule.single_release(clip=1)) is None:
         return None

@@ -12,20 +12,24 @@ from pathlib import Path
 
 import numpy as np
 
+from fedward_core.data.images import fingerprint
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.he.coordinator import EncryptedSum
 from fedward_core.he.packing import Width
 from fedward_core.he.site import SecretKey
 from fedward_core.identity import Identity
 from fedward_core.models.classifier import Classifier
+from fedward_core.models.features import FeatureExtractor
 from fedward_core.rounds import TrainingRound
 from fedward_core.training import local
+from fedward_core.training.extraction import extract
 from fedward_core.training.hardware import Hardware
 from fedward_core.training.inputs import Examples, Inputs
 from fedward_core.training.passes import rows_per_pass
 
 LONG_ENOUGH = 0.1
 """Seconds. A measurement grows until it takes this long."""
+_DISTINCT_IMAGES = 16
 _MOST_IMAGES = 512
 _MOST_VALUES = 2**18
 
@@ -65,19 +69,28 @@ class Bench:
     model: Classifier
     images: Sequence[str]
     cache: Path
-    """An empty, throwaway cache."""
+    """A throwaway cache, or one that already holds the features of all `images`."""
 
-    def extraction(self) -> Line:
-        """Of frozen features. Call it first: later calls find them cached."""
-        first, second = (self._timed(partial(self._inputs, count)) for count in (8, 16))
-        return Line(max(first - second, 0), second / 8)
+    def extraction(self, backbone: FeatureExtractor) -> Line:
+        """The cost of frozen features from a loaded `backbone`. Call it first: later calls find them cached."""
+
+        def prepare() -> None:
+            with extract(backbone, [], Hardware.detect()):
+                pass
+
+        fixed = self._timed(prepare)
+        total = self._timed(partial(self._inputs, _DISTINCT_IMAGES))
+        return Line(fixed, max(total - fixed, 0) / _DISTINCT_IMAGES)
 
     def loading(self) -> float:
-        """Per image: decoding it, or finding its cached features."""
-        self._inputs(16)
-        return timed(partial(self._inputs, 16)) / 16
+        """Per image: decoding it, or hashing it to find its cached features."""
+        if self.model.backbone:
+            return timed(lambda: [fingerprint(image) for image in self.images]) / len(self.images)
+        self._inputs(_DISTINCT_IMAGES)
+        return timed(partial(self._inputs, _DISTINCT_IMAGES)) / _DISTINCT_IMAGES
 
     def prediction(self) -> Line:
+        """One pass of the model, without gradients."""
         return self._fit(lambda examples: local.predict(self.model, examples.inputs))
 
     def step(self, kind: TrainingRound, mechanism: Mechanism | None) -> Line:
@@ -86,10 +99,9 @@ class Bench:
 
     def encrypted_inference(self) -> tuple[Line, Line]:
         """The seconds of both parties and the dealer together, and the bytes to and from the dealer."""
+        # These bring a compiler, which a joint study does without.
         from fedward_core.mpc.classifiers import front_of, program_of
-        from fedward_core.mpc.dealer import (
-            Dealer,  # These bring a compiler, which a joint study does without.
-        )
+        from fedward_core.mpc.dealer import Dealer
         from fedward_core.mpc.session import Link, infer, serve
 
         program = program_of(self.model)
@@ -125,6 +137,8 @@ class Bench:
         return seconds, traffic
 
     def _fit(self, work: Callable[[Examples], object]) -> Line:
+        """Time `work` on no images, then on more and more until it takes long enough to measure."""
+
         def seconds(count: int) -> float:
             examples = Examples(
                 self._inputs(count), self.model.task.labels_of_classes(np.arange(count) % 2), np.arange(count)
@@ -139,7 +153,7 @@ class Bench:
         return Line(fixed, max(total - fixed, 0) / count)
 
     def _inputs(self, count: int) -> Inputs:
-        return Inputs(self.model, list(islice(cycle(self.images[:16]), count)), self.cache)
+        return Inputs(self.model, list(islice(cycle(self.images[:_DISTINCT_IMAGES]), count)), self.cache)
 
     def _timed(self, work: Callable[[], object]) -> float:
         return timed(work, on_gpu=Hardware.detect().device.type != "cpu")

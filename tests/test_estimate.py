@@ -5,6 +5,7 @@ import pytest
 from fedward import Run, cli
 from fedward.estimate import estimate
 from fedward.noise_warning import noise_warning
+from fedward_core.training import feature_cache
 from fl_app.config import settings_from
 from tests.support.studies import ENSEMBLE, HEAD, JOINT, SMALL, create, run_study, site_of
 
@@ -38,6 +39,7 @@ def test_cached_features_are_free_and_a_dry_run_caches_none(tmp_path, monkeypatc
     assert estimate(settings).seconds["extracting features"] > 0
     assert not (tmp_path / "cache").exists()
     run_study(tmp_path, *HEAD)
+    monkeypatch.delattr(feature_cache, "extract")
     assert "extracting features" not in estimate(settings).seconds
 
 
