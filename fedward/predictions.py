@@ -6,9 +6,9 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import compress
+from itertools import batched, compress
 from pathlib import Path
 from typing import Any
 
@@ -81,14 +81,18 @@ def predict(
     """Classify the images in `paths`, or given as pixels. With `heat_maps`, also draw one for each into that folder."""
     classes = view.plan.settings.classes
     reading = input_for(view.plan.settings.model)
-    with _cases(paths, reading) as (references, images), in_use(view, model, calibrated=calibrated) as used:
+    given = [each for value in paths for each in (value if isinstance(value, list | tuple) else [value])]
+    are_files = all(isinstance(each, str | os.PathLike) for each in given)
+    cases = nullcontext(_cases_in_files(given, reading)) if are_files else _cases_in_pixels(given, reading)
+    with cases as (references, images), in_use(view, model, calibrated=calibrated) as used:
         mapper = HeatMapper(used, heat_maps) if heat_maps else None
         probabilities, answers = used.answer(references, balanced=balanced, mark_flagged=True)
         named = view.plan.task.indicators(answers) == 1
+        # The likeliest of the classes that an answer names, or of all if it names none.
         chosen = (probabilities + named).argmax(axis=1)
         if mapper:
             mapper.draw(references, chosen)
-        driven_by = _drivers(used, reading, references, chosen)
+        driven_by = _drivers(used, reading, references, chosen) if are_files else ()
     labels = [
         NO_ANSWER if np.isnan(row).all() else "|".join(compress(classes, own))
         for row, own in zip(probabilities, named, strict=True)
@@ -96,27 +100,26 @@ def predict(
     return Predictions(tuple(images), classes, probabilities, labels, used.calibration, driven_by)
 
 
+def _cases_in_files(paths: Sequence[Any], reading: Input) -> tuple[list[str], list[Path]]:
+    """A reference to each case, and what to call it."""
+    as_given = {str(file.absolute()): file for file in find_images([Path(each) for each in paths])}
+    references = cases_among(as_given.values(), type(reading))
+    return references, [as_given.get(case) or Path(name_of(case)) for case in references]
+
+
 @contextmanager
-def _cases(given: Sequence[Any], reading: Input) -> Iterator[tuple[list[str], list[Path]]]:
-    """A reference to each case, and what to call it. Pixels are kept in a file for the length of the block."""
-    listed = [each for value in given for each in (value if isinstance(value, list | tuple) else [value])]
-    if all(isinstance(each, str | os.PathLike) for each in listed):
-        as_given = {str(file.absolute()): file for file in find_images([Path(each) for each in listed])}
-        references = cases_among(as_given.values(), type(reading))
-        yield references, [as_given.get(case) or Path(name_of(case)) for case in references]
-        return
-    if not all(map(is_pixels, listed)):
+def _cases_in_pixels(given: Sequence[Any], reading: Input) -> Iterator[tuple[list[str], list[Path]]]:
+    """A reference to each case, and its number. The pixels are kept in files for the length of the block."""
+    if not all(map(is_pixels, given)):
         raise DataError("Predictions need either paths, or arrays, tensors or Pillow images. Give one kind.")
-    pixels = [case for each in listed for case in cases_in(each, volumes=reading.axes == 3)]
+    pixels = [case for each in given for case in cases_in(each, volumes=reading.axes == 3)]
+    # The files are small, since a large archive would be unpacked into the user's cache and stay there.
+    most_bytes = 8 * max((math.prod(np.shape(case)) for case in pixels), default=1) + 128
+    per_file = max(1, MAX_BYTES_IN_MEMORY // most_bytes)
     with tempfile.TemporaryDirectory() as folder:
-        # One file for each few, since a large archive would be unpacked into the user's cache and stay there.
-        per_file = max(
-            1,
-            MAX_BYTES_IN_MEMORY // (8 * max((math.prod(np.shape(case)) for case in pixels), default=1) + 128),
-        )
         references = []
-        for start in range(0, len(pixels), per_file):
-            references += store_images(pixels[start : start + per_file], Path(folder, f"{start}.npz"))
+        for number, cases in enumerate(batched(pixels, per_file, strict=False)):
+            references += store_images(list(cases), Path(folder, f"{number}.npz"))
         yield references, [Path(str(index)) for index in range(len(pixels))]
 
 
@@ -125,7 +128,7 @@ def _drivers(used: ModelInUse, reading: Input, cases: Sequence[str], chosen: np.
     images = [reading.images_of(case) for case in cases]
     if not any(images):
         return ()
-    alone = np.nan_to_num(used.answer([image for own in images for image in own])[0])
+    alone = np.nan_to_num(used.answer([image for own in images for image in own], mark_flagged=True)[0])
     by_case = np.split(alone, np.cumsum([len(own) for own in images])[:-1])
     return tuple(
         own[rows[:, label].argmax()] for own, rows, label in zip(images, by_case, chosen, strict=True)

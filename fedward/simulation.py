@@ -14,6 +14,7 @@ from fedward_core.errors import StudyError
 from fedward_core.events import Event
 from fedward_core.flower import launch
 from fedward_core.folders import SimulationFolder
+from fedward_core.inputs import input_for
 from fedward_core.plan import Plan
 from fedward_core.progress import Progress
 from fl_app import engines
@@ -107,8 +108,8 @@ def _sole_use(run: Path) -> Iterator[None]:
 
 
 def _headline(plan: Plan, run: Path) -> str:
-    settings = plan.settings
+    settings, noun = plan.settings, input_for(plan.settings.model).noun
     return (
         f'Study "{settings.name}": {settings.kind}, {len(plan.hospitals)} hospitals, {len(plan.members)} sites, '
-        f"{sum(member.size for member in plan.members):,} training images, in {run}"
+        f"{sum(member.size for member in plan.members):,} training {noun}s, in {run}"
     )

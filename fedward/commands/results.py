@@ -75,7 +75,7 @@ def add_commands(commands: Commands) -> None:
 def predict(arguments: Namespace) -> None:
     """Classify images. An ensemble asks the other hospitals' models without showing them the images."""
     from fedward.predictions import refuse_to_overwrite
-    from fedward_core.inputs import input_for
+    from fedward.report.wording import count
 
     run = _run(arguments)
     refuse_to_overwrite(arguments.out, run.plan.settings.classes)
@@ -89,14 +89,15 @@ def predict(arguments: Namespace) -> None:
     predictions.save(arguments.out)
     if predictions.calibration:
         print(printable(predictions.calibration.describe()))
-    noun = input_for(run.plan.settings.model).noun
     for image in predictions.flagged:
         print(
             f"No answer for {printable(str(image))}: it drives another hospital's model beyond the range of "
             "encrypted inference. Check what it shows."
         )
     answered = len(predictions.images) - len(predictions.flagged)
-    print(f"Classified {answered:,} {noun}s with the {arguments.model} model into {arguments.out}")
+    print(
+        f"Classified {count(answered, run.view.noun)} with the {arguments.model} model into {arguments.out}"
+    )
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -146,12 +147,12 @@ def calibrate(arguments: Namespace) -> None:
         return
     goals = {"sensitivity": arguments.sensitivity, "specificity": arguments.specificity}
     calibration, scores = run.calibrate(model=arguments.model, positive=arguments.positive, **goals)
-    print_calibration(calibration, scores, run.plan.settings.classes)
+    print_calibration(calibration, scores, run.plan.settings.classes, run.view.noun)
 
 
 def report(arguments: Namespace) -> None:
     """Write the study's report, one HTML file. From a site's home it holds that site's exact results."""
-    from fedward.tables import print_results
+    from fedward.report.terminal import print_results
 
     run = _run(arguments)
     path = run.report(arguments.out)

@@ -78,7 +78,7 @@ def simulate(arguments: Namespace) -> None:
 
 
 def _print_ending(run: Run) -> None:
-    from fedward.tables import print_results
+    from fedward.report.terminal import print_results
     from fedward_core.folders import RunFolder
 
     print_results(run.view)

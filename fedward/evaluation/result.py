@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import batched
 from pathlib import Path
 
 from fedward.report import plots, wording
@@ -27,11 +28,13 @@ class ModelEvaluation:
     model: str
     data: str
     classes: tuple[str, ...]
+    noun: str
+    """What has one label: an image, a case or a volume."""
     unit: Unit
     """What the intervals take as one independent draw."""
     calibration: Calibration | None
     seen: int
-    """How many of the images the model learnt from, or was tuned on."""
+    """How many of the cases the model learnt from, or was tuned on."""
     overall: ClinicalScores
     by: dict[str, dict[str, ClinicalScores]]
     """By column, then by the value in it."""
@@ -45,8 +48,8 @@ class ModelEvaluation:
             found.append(f"The model found only {missed}.")
         if self.seen:
             found.append(
-                f"The model learnt from {self.seen:,} of these {self.overall.scores.cases:,} images, so the figures "
-                "flatter it. Add --split test, or use other data."
+                f"The model learnt from {self.seen:,} of these {self.overall.scores.cases:,} {self.noun}s, so the "
+                "figures flatter it. Add --split test, or use other data."
             )
         return [*found, *filter(None, [wording.left_out(self.overall.scores, self.classes)])]
 
@@ -81,7 +84,7 @@ class ModelEvaluation:
     def print(self) -> None:
         """The main figures, as tables."""
         lines = [
-            f"The {self.model} model at {self.site}, on {self.overall.scores.cases:,} images. "
+            f"The {self.model} model at {self.site}, on {wording.count(self.overall.scores.cases, self.noun)}. "
             f"In brackets are 95% intervals by {self.unit}.",
             *([self.calibration.describe()] if self.calibration else []),
             *self.warnings,
@@ -91,14 +94,15 @@ class ModelEvaluation:
             f"{column}: {value}": found for column, each in self.by.items() for value, found in each.items()
         }
         metrics = [metric for metric in self.overall.figures if metric != "brier"]
-        print_table(
-            ["", "Images", *(wording.TITLES[metric] for metric in metrics)],
-            (
-                [name, f"{found.scores.cases:,}", *(wording.figure(found.figures.get(m), m) for m in metrics)]
-                for name, found in groups.items()
-            ),
-        )
-        _print_classes(self.overall, self.classes)
+        for shown in batched(metrics, wording.METRICS_PER_TABLE, strict=False):
+            print_table(
+                ["", f"{self.noun.capitalize()}s", *(wording.TITLES[metric] for metric in shown)],
+                (
+                    [name, f"{each.scores.cases:,}", *(wording.figure(each.figures.get(m), m) for m in shown)]
+                    for name, each in groups.items()
+                ),
+            )
+        _print_classes(self.overall, self.classes, self.noun)
 
     def _as_dict(self, found: ClinicalScores) -> dict[str, object]:
         confusion = found.scores.confusion
@@ -127,23 +131,25 @@ class ModelEvaluation:
         }
 
 
-def print_calibration(calibration: Calibration, found: ClinicalScores, classes: tuple[str, ...]) -> None:
+def print_calibration(
+    calibration: Calibration, found: ClinicalScores, classes: tuple[str, ...], noun: str
+) -> None:
     """What was chosen, and how it does on the validation images that it was chosen on."""
     print(printable(calibration.describe()))
     if target := calibration.target:
         cases = found.classes[classes.index(target.positive)].cases
         cases = cases if target.measure == "sensitivity" else found.scores.cases - cases
         if (needed := math.ceil(target.goal / (1 - target.goal) - 1e-9)) > cases:
-            print(f"That aim needs {needed} such validation images, and has {cases}. Expect to fall short.")
-    print(f"On those {found.scores.cases:,} images, which flatter it:")
-    _print_classes(found, classes)
+            print(f"That aim needs {needed} such validation {noun}s, and has {cases}. Expect to fall short.")
+    print(f"On those {found.scores.cases:,} {noun}s, which flatter it:")
+    _print_classes(found, classes, noun)
     print("predict, evaluate and export now apply this. Check it with `fedward evaluate` on other images.")
 
 
-def _print_classes(found: ClinicalScores, classes: tuple[str, ...]) -> None:
+def _print_classes(found: ClinicalScores, classes: tuple[str, ...], noun: str) -> None:
     """Each class's sensitivity, specificity and predictive values."""
     print_table(
-        ["Class", "Images", *(wording.TITLES[metric] for metric in _CLASS_COLUMNS)],
+        ["Class", f"{noun.capitalize()}s", *(wording.TITLES[metric] for metric in _CLASS_COLUMNS)],
         (
             [
                 name,

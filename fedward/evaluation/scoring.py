@@ -33,6 +33,7 @@ def evaluate(
         model=used.name,
         data=Path(data.path or "").name,
         classes=settings.classes,
+        noun=view.noun,
         unit=catalogue.unit,
         calibration=used.calibration,
         seen=sum(map(_learnt_from(view, used).__contains__, catalogue.images)),

@@ -19,7 +19,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"duration": duration, "size": size, "percent": "{:.1%}".format, "n": "{:,.0f}".format}
-_TEMPLATES.globals |= {"canvas": charts, "wording": wording}
+_TEMPLATES.globals |= {"canvas": charts, "wording": wording, "count": wording.count}
 
 
 def write_page(out: Path, template: str, **values: object) -> Path:

@@ -29,6 +29,7 @@ def write_report(view: StudyView, out: Path | None) -> Path:
         "report.html",
         view=view.owner,
         plan=view.plan,
+        noun=view.noun,
         settings=settings,
         ending=ending,
         guarantee=ending.guarantee,

@@ -1,5 +1,6 @@
 """Figures as text, alike on a page and in the terminal."""
 
+import math
 from collections.abc import Sequence
 
 from fedward_core.scores.estimates import Estimate
@@ -19,7 +20,14 @@ TITLES = {
     "average_precision": "Average precision",
 }
 _SHARES = {"accuracy", "balanced_accuracy", "sensitivity", "specificity", "ppv", "npv", "prevalence"}
+METRICS_PER_TABLE = 3
+"""As many figures with their intervals as fit side by side in a terminal of 80 columns."""
 _MOST_NAMED = 4
+
+
+def count(number: float, thing: str) -> str:
+    """Such as "1 image" or "1,098 images"."""
+    return f"{number:,.0f} {thing}{'s' * (number != 1)}"
 
 
 def value_of(found: Estimate, metric: str) -> str:
@@ -29,7 +37,7 @@ def value_of(found: Estimate, metric: str) -> str:
 
 def interval_of(found: Estimate, metric: str) -> str:
     """Such as "75–81" or "0.92–0.95". It is rounded outwards, so it never shrinks to a point."""
-    low, high = int(found.interval[0] * 100 // 1), -int(-found.interval[1] * 100 // 1)
+    low, high = math.floor(found.interval[0] * 100), math.ceil(found.interval[1] * 100)
     return f"{low}–{high}" if metric in _SHARES else f"{low / 100:.2f}–{high / 100:.2f}"
 
 
@@ -57,11 +65,11 @@ def missed_classes(scores: Scores, classes: Sequence[str]) -> str | None:
     missed = [(each, name) for each, name in zip(scores.classes, classes, strict=True) if _is_missed(each)]
     missed.sort(key=lambda pair: (pair[0].found / pair[0].cases, -pair[0].cases))
     about = "" if scores.exact else "about "
-    return (
-        listed([f"{about}{each.found:,.0f} of {each.cases:,.0f} {name}" for each, name in missed])
-        if missed
-        else None
-    )
+    phrases = [
+        f"{about}{each.found:,.0f} of {each.cases:,.0f} {'in class ' * name[:1].isdigit()}{name}"
+        for each, name in missed
+    ]
+    return listed(phrases) if phrases else None
 
 
 def left_out(scores: Scores, classes: Sequence[str]) -> str | None:

@@ -11,6 +11,7 @@ from clients.home import Home
 from clients.results import CurvePoint, load_curve
 from fedward_core.events import Event
 from fedward_core.guarantee import Guarantee
+from fedward_core.inputs import input_for
 from fedward_core.plan import Plan
 from fedward_core.summary import Released, Summary
 
@@ -106,6 +107,11 @@ class StudyView(ABC):
     @abstractmethod
     def connected(self) -> AbstractContextManager[Site]:
         """The site, able to reach the ledger and the other hospitals for the length of the block."""
+
+    @property
+    def noun(self) -> str:
+        """What gets one label in this study: an image, a case or a volume."""
+        return input_for(self.plan.settings.model).noun
 
     def site(self) -> Site:
         """The site to act as, for work that needs nobody else."""

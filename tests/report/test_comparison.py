@@ -70,5 +70,6 @@ def test_a_high_accuracy_that_misses_a_class_is_a_failure():
     assert found.accuracy.shared.value == pytest.approx(0.908, abs=0.001)
     missed, no_better = verdict.failures(found, ["nevus", "melanoma"], "shared model")
     assert missed == "The shared model found only 0 of 12 melanoma."
+    assert verdict.failures(found, ["0", "1"], "ensemble")[0] == "The ensemble found only 0 of 12 in class 1."
     assert "commonest answer scores 90.8%" in no_better
     assert verdict.failures(compare_exact(TASK, scored(labels >= 0, labels=labels)), "ab", "model") == []

@@ -9,6 +9,7 @@ from sklearn import metrics as reference
 
 from clients.results import CurvePoint, Scored
 from fedward import Run
+from fedward.report.terminal import print_results
 from fedward_core.errors import StudyError
 from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Privacy, Released, Summary
 from sim import outcome
@@ -204,3 +205,14 @@ def test_tensorboard_gets_each_curve_once(simulation):
             [point.accuracy for point in curve]
         )
     assert len(board.Tensors(study, "privacy/epsilon")) == 5
+
+
+def test_the_terminal_counts_exact_figures_in_images_and_noised_ones_in_patients(
+    simulation, coordinator, capsys
+):
+    for run in (simulation, coordinator):
+        print_results(run.view)
+    printed = capsys.readouterr().out
+    patients = coordinator.view.released().scores(coordinator.plan, FEDERATED).cases
+    assert f"\n{simulation.summary.test.images:.0f} test images; exact" in printed
+    assert f"\nAbout {patients} test patients; as the sites released them" in printed

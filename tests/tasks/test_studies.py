@@ -14,6 +14,7 @@ from torch import nn
 import fedward
 from clients.local_data import examples_of
 from fedward.estimate import estimate
+from fedward.report.wording import figure
 from fedward_core.data.generated import generate
 from fedward_core.errors import FedwardError
 from fl_app.config import settings_from
@@ -94,6 +95,19 @@ def test_an_ordinal_ensemble_of_a_model_function_answers_the_expected_grade(ordi
     predictions = ordinal.predict(TILES.images[:6], TILES.images[6])
     assert predictions.labels == [str(round(row @ np.arange(4))) for row in predictions.probabilities]
     assert len(predictions.labels) == 7
+
+
+def test_grades_are_evaluated_by_their_agreement_in_tables_that_fit(ordinal, tmp_path, capsys):
+    images, labels = TILES.images[:40], grades()[:40]
+    for number, (pixels, grade) in enumerate(zip(images, labels, strict=True)):
+        (tmp_path / str(grade)).mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / str(grade) / f"{number}.png")
+    evaluation, said = ordinal.evaluate(tmp_path), list(map(int, ordinal.predict(images).labels))
+    found = evaluation.as_dict()
+    assert found["kappa"] == pytest.approx(cohen_kappa_score(labels, said, weights="quadratic"), abs=1e-9)
+    assert found["mean_absolute_error"] == pytest.approx(np.abs(labels - said).mean())
+    evaluation.print()
+    assert figure(evaluation.overall.figures["kappa"], "kappa") in capsys.readouterr().out
 
 
 def test_pixels_in_any_form_are_answered_like_their_files(multilabel, tmp_path):
