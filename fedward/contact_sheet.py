@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image, ImageDraw
@@ -15,14 +16,25 @@ TILE = 96
 _TILES_PER_ROW = 10
 _CAPTION = 20
 _MAX_ROWS = 100
+_WIDTH = _TILES_PER_ROW * (TILE + 2)
+_ROW_HEIGHT = TILE + _CAPTION
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    """An earlier sheet, known by its size, may be replaced. A table or an image named by mistake may not."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
+        if image.width == _WIDTH and image.height % _ROW_HEIGHT == 0:
+            return
+    if path.exists():
+        raise DataError(f"{path} exists and is not an earlier contact sheet. Name another file with --sheet.")
 
 
 def draw_sheet(rows: Mapping[str, Sequence[str]], reader: Input, path: Path) -> None:
     """Write the sheet. `rows` has each class's cases, and `reader` must give previews of `TILE` pixels."""
     shown = list(rows.items())[:_MAX_ROWS]
-    sheet = Image.new("RGB", (_TILES_PER_ROW * (TILE + 2), len(shown) * (TILE + _CAPTION)), "white")
+    sheet = Image.new("RGB", (_WIDTH, len(shown) * _ROW_HEIGHT), "white")
     for row, (name, cases) in enumerate(shown):
-        top = row * (TILE + _CAPTION)
+        top = row * _ROW_HEIGHT
         caption = " ".join(printable(f"{name} ({len(cases):,})").split())
         ImageDraw.Draw(sheet).text((2, top + 3), caption, fill="black", font_size=13)
         spread = cases[:: max(len(cases) // _TILES_PER_ROW, 1)][:_TILES_PER_ROW]

@@ -10,8 +10,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from fedward.contact_sheet import TILE, draw_sheet
+from fedward.contact_sheet import TILE, draw_sheet, refuse_to_overwrite
 from fedward_core.data.catalogue import SPLITS, Catalogue, Record
+from fedward_core.data.images import NEWEST
 from fedward_core.data.inspection import inspect_images
 from fedward_core.data.problems import WHOLE, Problem, summarise
 from fedward_core.data.sources import survey_data
@@ -37,7 +38,9 @@ def check(
     Data that cannot be listed at all, such as a table with no header, raises a DataError. With `as_json`, that
     is the one problem in the report instead.
     """
-    model = model or ModelSettings(decoding=2)
+    if sheet:
+        refuse_to_overwrite(sheet)
+    model = model or ModelSettings(decoding=NEWEST.version)
     with tempfile.TemporaryDirectory() as scratch:  # Generated tiles are all that is ever written here.
         try:
             found = survey_data(

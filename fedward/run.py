@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from clients.home import Home
 from clients.results import CurvePoint
 from fedward.views import open_view
+from fedward_core.errors import StudyError
 from fedward_core.events import Event
+from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
 from fedward_core.settings import DataSettings
 from fedward_core.summary import Summary
@@ -132,17 +134,17 @@ class Run:
 
         return calibrate(self.view, model, positive, sensitivity=sensitivity, specificity=specificity)
 
-    def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> Audit:
+    def audit(self, *, rpc: str | None = None, homes: Sequence[Path | str] = ()) -> Audit:
         """Check the run against its ledger, and the ledger against the blocks that `homes` remember."""
-        return self.view.audit(rpc=rpc, homes=homes)
+        return self.view.audit(rpc=rpc, homes=[Path(home) for home in homes])
 
     def versions(self) -> list[Version]:
         """Every group's model versions, with lineage and attestations."""
         return self.view.versions()
 
-    def model(self, round: int | None = None, *, store: Path | None = None) -> tuple[str, FinishedModel]:
+    def model(self, round: int | None = None, *, store: Path | str | None = None) -> tuple[str, FinishedModel]:
         """The id and the model of the site's group: the finished one, or the final version of `round`."""
-        return self.view.model(round, store=store)
+        return self.view.model(round, store=self._copy_of_run(store))
 
     def report(self, out: Path | str | None = None) -> Path:
         """Write the HTML report, by default `report.html` in the folder."""
@@ -157,16 +159,27 @@ class Run:
         model: str = "shared",
         calibrated: bool = True,
         round: int | None = None,
-        store: Path | None = None,
+        store: Path | str | None = None,
         onnx: bool = False,
     ) -> Path:
         """Write one of the site's models in a form that plain PyTorch loads."""
         from fedward.export.choice import choose
         from fedward.export.folder import export
 
-        chosen = choose(self.view, model, calibrated=calibrated, round=round, store=store)
+        chosen = choose(self.view, model, calibrated=calibrated, round=round, store=self._copy_of_run(store))
         return export(self.view, chosen, Path(out), onnx=onnx)
 
     def connected(self) -> AbstractContextManager[Site]:
         """The site, able to reach the ledger and other hospitals. A simulation's are started for the block."""
         return self.view.connected()
+
+    def _copy_of_run(self, store: Path | str | None) -> Path | None:
+        if store is None:
+            return None
+        files = RunFolder(Path(store))
+        if not files.exists() or files.plan().study_id != self.plan.study_id:
+            raise StudyError(
+                f'{store} is not a run of "{self.plan.settings.name}" ({self.plan.study_id[:12]}). '
+                "Give --store a copy of the coordinator's folder for that study."
+            )
+        return Path(store)

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedward.commands import Commands, command
+from fedward_core.errors import PlanError
 from fedward_core.text import printable
 
 if TYPE_CHECKING:
     from fedward.run import Run
+    from fedward_core.settings import DataSettings
 
 
 def add_commands(commands: Commands) -> None:
@@ -19,7 +21,6 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--balanced", action="store_true", help="decide as if all classes were equally common"
     )
-
     parser.add_argument(
         "--heat-maps", type=Path, metavar="FOLDER", help="draw each answer's evidence in a new folder"
     )
@@ -103,16 +104,8 @@ def predict(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     """Score a model on labelled data at a site, class by class and by subgroup. It spends no ε."""
     from fedward.report.html import refuse_to_overwrite
-    from fedward_core.settings import DataSettings
 
-    data = DataSettings(path=arguments.data)
-    if arguments.overrides:
-        from fl_app.config import settings_from
-
-        changed = settings_from(arguments.overrides).data.model_dump(
-            exclude_defaults=True, exclude={"generated"}
-        )
-        data = DataSettings.parse(changed | {"path": arguments.data}, source="The command")
+    data = _data_settings(arguments.data, arguments.overrides)
     page = arguments.out or (None if arguments.json else Path("evaluation.html"))
     if page:
         refuse_to_overwrite(page)
@@ -218,6 +211,20 @@ def _with_a_model(parser: ArgumentParser, *, can_ignore_calibration: bool = True
 def share(text: str) -> float:
     """A share as people type it: 0.9 or 90%. Argparse names this function in its error."""
     return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)
+
+
+def _data_settings(path: str, overrides: list[str]) -> DataSettings:
+    """Only the keys that `overrides` changes count as set, so that the site's own fill in the rest."""
+    from fedward_core.settings import DataSettings
+
+    if not overrides:
+        return DataSettings(path=path)
+    if others := [word for word in overrides if not word.lstrip("+").startswith(("data.", "config="))]:
+        raise PlanError(f'"{others[0]}" has no effect on an evaluation. Give only data.* keys.')
+    from fl_app.config import settings_from
+
+    changed = settings_from(overrides).data.model_dump(exclude_defaults=True, exclude={"generated"})
+    return DataSettings.parse(changed | {"path": path}, source="The command")
 
 
 def _run(arguments: Namespace) -> Run:

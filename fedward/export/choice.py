@@ -43,7 +43,12 @@ class ChosenModel:
 def choose(
     view: StudyView, model: str, *, calibrated: bool, round: int | None, store: Path | None
 ) -> ChosenModel:
-    """An earlier round, or a hospital's member of an ensemble, is not what the site calibrated, so goes without."""
+    """The model called `model`, with the site's calibration of it.
+
+    An earlier round or a hospital's member of an ensemble gets none, since the site calibrated another model.
+    """
+    if view.plan.settings.survey:
+        raise StudyError("That study is a survey, which trains no model. Export from another study.")
     name, site = model_name(model), view.site()
     needs_others = model_choice.asks_others(site, name)
     if name != SHARED and round is not None:

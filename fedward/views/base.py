@@ -38,6 +38,11 @@ class Ending:
     """Whether the images were generated."""
 
 
+def is_named(plan: Plan, study: str) -> bool:
+    """Whether `study` is the plan's name, or the start of its id."""
+    return plan.settings.name == study or plan.study_id.startswith(study)
+
+
 class StudyView(ABC):
     """One study, seen from one folder."""
 

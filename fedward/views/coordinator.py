@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from clients.home import Home
 from fedward.views.base import Ending, StudyView
+from fedward.views.site import SiteView
 from fedward_core.errors import StudyError
 from fedward_core.events import Event, EventLog
 from fedward_core.folders import RunFolder
@@ -86,6 +87,8 @@ class CoordinatorView(StudyView):
 
         anchors = [anchor_in(folder) for folder in self._remembering_folders()]
         for home in homes:
+            if not SiteView.is_at(home):
+                raise StudyError(f"{home} is not a site's home. Give --home the folder that holds site.yaml.")
             anchors.append(anchor_in(Home(home).study_folder(self.plan.study_id)))
             if anchors[-1] is None:
                 raise StudyError(

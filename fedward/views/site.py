@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from clients.home import Home
 from clients.results import Outcome
-from fedward.views.base import Ending, StudyView
+from fedward.views.base import Ending, StudyView, is_named
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import StudyError
 from fedward_core.events import Event
@@ -44,7 +44,7 @@ class SiteView(StudyView):
     def plan(self) -> Plan:
         plans = [self.home.approved_plan(study) for study in self.home.studies()]
         if self._study:
-            plans = [p for p in plans if p.study_id.startswith(self._study) or p.settings.name == self._study]
+            plans = [plan for plan in plans if is_named(plan, self._study)]
         else:  # A rehearsal's model has seen no real image.
             plans = [plan for plan in plans if not plan.rehearsal][-1:]
         if len(plans) != 1:

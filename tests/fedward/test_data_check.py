@@ -2,12 +2,14 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from fedward.cli import build_parser
 from fedward.commands.studies import check_data
 from fedward.data_check import check
 from fedward_core.data.images import read_images
+from fedward_core.errors import DataError
 from fedward_core.settings import DataSettings
 from tests.support.image_files import table
 
@@ -27,6 +29,15 @@ def test_sound_data_passes_with_counts_and_a_sheet(tmp_path, capsys):
     tile = np.asarray(Image.open(tmp_path / "sheet.png"))[20:116, 1:97]
     assert (tile == read_images([str(tmp_path / "a.png")], 96)[0]).all()
     assert (tmp_path / "sheet.png").stat().st_mode & 0o077 == 0
+
+
+def test_only_an_earlier_sheet_is_overwritten(tmp_path):
+    path = table(tmp_path, HEADER + "a.png,x,1,,train\nb.png,y,2,,val\n")
+    for _ in range(2):
+        assert check(DataSettings(path=str(path)), sheet=tmp_path / "sheet.png") == 0
+    for taken in (path, tmp_path / "a.png", tmp_path):
+        with pytest.raises(DataError, match="not an earlier contact sheet"):
+            check(DataSettings(path=str(path)), sheet=taken)
 
 
 def test_every_problem_is_listed_at_once_by_kind(tmp_path, capsys):

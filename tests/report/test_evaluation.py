@@ -108,6 +108,29 @@ def test_the_page_keeps_names_as_text_and_warns_of_training_images(show, simulat
     assert (tested.seen, tested.as_dict()["accuracy"]) == (0, pytest.approx(simulation.summary.test.accuracy))
 
 
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("evaluate labels.csv rounds=3", "Give only data.* keys"),
+        ("report --site nobody", "not a member"),
+        ("report --study another", 'not of "another"'),
+        ("export --out model --store .", "is not a run of"),
+        ("audit --home .", "not a site's home"),
+    ],
+)
+def test_a_word_that_fits_nothing_is_refused(simulation, tmp_path, monkeypatch, capsys, words, complaint):
+    monkeypatch.chdir(tmp_path)
+    name, *rest = words.split()
+    assert cli.run([name, str(simulation.folder), *rest]) == 1
+    assert complaint in capsys.readouterr().err
+
+
+def test_folders_may_be_given_as_text(simulation):
+    home = str(simulation.home.folder)
+    assert simulation.audit(homes=[home]).ok
+    assert Run(home).model(store=str(simulation.folder))[0] == simulation.summary.models["all"]
+
+
 def test_a_threshold_carries_into_predict_evaluate_and_export(run, table, tmp_path, capsys):
     images = images_of(table)[:40]
     before = run.predict(*images, model="adapted")
