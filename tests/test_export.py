@@ -208,6 +208,7 @@ def test_the_card_states_the_guarantee_and_the_ledgers_ids(recipe, exported):
         recipe.plan.study_id,
         contract,
         "after round 3",
+        f"needs Python 3.{sys.version_info.minor} or later",
     )
     assert all(fact in card for fact in (*facts, recipe.summary.models["all"]))
     assert config["classes"] == list(recipe.plan.settings.classes)

@@ -1,5 +1,6 @@
-"""`config.json`, from which the model card is written too. It holds no exact metric."""
+"""An export's `config.json`, from which its model card is written too. It holds no exact metric."""
 
+import platform
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Literal
@@ -22,6 +23,8 @@ from fedward_core.settings import ModelSettings
 from fedward_core.summary import ALONE, FEDERATED, SHARED, Figures, ModelName
 from fedward_core.text import as_markdown
 from fedward_core.unit import Unit
+
+_LIBRARIES = ("torch", "timm", "pillow")
 
 
 class Preprocessing(Schema):
@@ -77,6 +80,7 @@ class Description(Schema):
     privacy: CardPrivacy
     ledger: OnLedger
     libraries: dict[str, str]
+    """The releases of Python and of the main libraries that wrote the export."""
 
 
 def describe(view: StudyView, chosen: ChosenModel, classifier: Classifier) -> Description:
@@ -113,7 +117,7 @@ def describe(view: StudyView, chosen: ChosenModel, classifier: Classifier) -> De
             round=rounds.get(model_id),
             contract=terms.Deployment.load(StudyFolder(folder).ledger_file).consortium,
         ),
-        libraries={name: version(name) for name in ("torch", "timm", "pillow")},
+        libraries={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     )
 
 

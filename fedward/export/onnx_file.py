@@ -26,11 +26,13 @@ def require_onnx() -> None:
 
 
 def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor], Tensor]:
-    """Returns the written file as a function, to be checked."""
+    """Write `model`, for batches shaped like `images`. Returns the written file as a function, to be checked."""
+    # ONNX Runtime reports to its maker unless this is set when it is first imported, here or by an exporter.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         content = _by_tracing(model, images)
         run = _as_function(content)
-        # A trace can fix a size by mistake.
+        # A trace can turn the batch size into a constant, so try another size.
         fewer = images[tuple(slice(1) for _ in _free_axes(images))].contiguous()
         torch.testing.assert_close(run(fewer), model(fewer), rtol=1e-3, atol=1e-3)
     except Exception:  # PyTorch and ONNX Runtime share no type of error.
@@ -41,7 +43,7 @@ def write_onnx(model: nn.Module, images: Tensor, path: Path) -> Callable[[Tensor
 
 
 def _by_tracing(model: nn.Module, images: Tensor) -> bytes:
-    """PyTorch's older exporter. It fits most models, and took 1.3 CPU-seconds for `study=joint`'s."""
+    """PyTorch's older exporter. It fits most models, and takes about a second."""
     content: Any = io.BytesIO()
     batched = {"images": _free_axes(images), "logits": {0: "batch"}}
     with warnings.catch_warnings(action="ignore"):
@@ -69,7 +71,6 @@ def _free_axes(images: Tensor) -> dict[int, str]:
 
 
 def _as_function(content: bytes) -> Callable[[Tensor], Tensor]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read on import. Otherwise ONNX Runtime reports to its maker.
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
