@@ -19,7 +19,7 @@ from fedward_core.summary import MODEL_NAMES, ModelName
 
 @dataclass(frozen=True)
 class ModelInUse:
-    """It stays usable for the length of the `in_use` block that made it."""
+    """A model that answers cases, for the length of the `in_use` block that made it."""
 
     site: Site
     name: ModelName
@@ -67,15 +67,7 @@ def calibrate(
     view: StudyView, model: str, positive: str | None, *, sensitivity: float | None, specificity: float | None
 ) -> tuple[Calibration, ClinicalScores]:
     """Fit and keep the site's calibration of `model`. Also returns its figures on the validation images."""
-    goals = {"sensitivity": sensitivity, "specificity": specificity}
-    goals = {measure: goal for measure, goal in goals.items() if goal is not None}
-    if len(goals) != (positive is not None):
-        raise StudyError("A threshold needs --positive CLASS, with one of --sensitivity and --specificity.")
-    target = None
-    for measure, goal in goals.items():
-        if goal is None or not 0 < goal < 1:
-            raise StudyError(f"The {measure} is {goal}. Give a share between 0 and 1, such as 0.9.")
-        target = Target.parse({"positive": positive, "measure": measure, "goal": goal}, source="The target")
+    target = _target(positive, sensitivity, specificity)
     with in_use(view, model, calibrated=False) as used:
         fitted, answered = calibration.calibrate(used.site, used.name, target)
     return fitted, ClinicalScores.of(answered)
@@ -86,3 +78,14 @@ def model_name(model: str) -> ModelName:
     if model not in MODEL_NAMES:
         raise StudyError(f'There is no model "{model}". Choose from {", ".join(MODEL_NAMES)}.')
     return cast(ModelName, model)
+
+
+def _target(positive: str | None, sensitivity: float | None, specificity: float | None) -> Target | None:
+    if positive is None and sensitivity is None and specificity is None:
+        return None
+    measure, goal = ("sensitivity", sensitivity) if specificity is None else ("specificity", specificity)
+    if positive is None or goal is None or None not in (sensitivity, specificity):
+        raise StudyError("A threshold needs --positive CLASS, with one of --sensitivity and --specificity.")
+    if not 0 < goal < 1:
+        raise StudyError(f"The {measure} is {goal}. Give a share between 0 and 1, such as 0.9.")
+    return Target.parse({"positive": positive, "measure": measure, "goal": goal}, source="The target")

@@ -19,6 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fedward",
         description="Hospitals train and use medical image classifiers together, privately and provably.",
+        suggest_on_error=True,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (studies, results, coordinator, site, dealer, cache):

@@ -23,7 +23,7 @@ _COLD_TO_HOT = np.array([(20, 10, 60), (120, 30, 110), (230, 90, 40), (255, 245,
 
 
 class HeatMapper:
-    """Made before any image is classified, so that it refuses in good time."""
+    """Draws heat maps into a new folder. Make it before classifying, so that a refusal comes before the wait."""
 
     def __init__(self, used: ModelInUse, folder: Path) -> None:
         site = used.site

@@ -22,7 +22,7 @@ _MOST_FEATURES = 2000
 
 
 def noise_warning(sites: Sequence[Site], parameters: int) -> str | None:
-    """For the `sites` that train one model with this many `parameters`. None if they have enough data."""
+    """A warning if `sites` have too little data to train a model of this many `parameters` at the plan's ε."""
     plan = sites[0].plan
     if (release := for_one_release(plan)) is None:
         return None

@@ -142,7 +142,9 @@ class Run:
         """Every group's model versions, with lineage and attestations."""
         return self.view.versions()
 
-    def model(self, round: int | None = None, *, store: Path | str | None = None) -> tuple[str, FinishedModel]:
+    def model(
+        self, round: int | None = None, *, store: Path | str | None = None
+    ) -> tuple[str, FinishedModel]:
         """The id and the model of the site's group: the finished one, or the final version of `round`."""
         return self.view.model(round, store=self._copy_of_run(store))
 

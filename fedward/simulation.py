@@ -1,7 +1,7 @@
 """Running a simulated study from start to report."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -36,7 +36,7 @@ def simulate(study: str = "demo", *overrides: str, quiet: bool = False, **settin
 def run_simulation(
     settings: SimulationSettings, *, given: GivenData | None = None, quiet: bool = False
 ) -> Run:
-    """A study that fails raises StudyError with the cause, and keeps its folder."""
+    """Run one study and write its report. One that fails raises StudyError with the cause, and keeps its folder."""
     world.claim_folder(settings)
     with ExitStack() as stack:
         stack.enter_context(bars.hidden(quiet))
@@ -89,10 +89,8 @@ def _conduct(run: Path, engine: EngineChoice, link: launch.SuperLink | None, *, 
         outcome.record_interruption(run, state.StudyState.load(run).reason or "The study was interrupted.")
 
 
-@contextmanager
-def _superlink() -> Iterator[launch.SuperLink]:
-    with launch.superlink(["--insecure", "--simulation"]) as link:
-        yield link
+def _superlink() -> AbstractContextManager[launch.SuperLink]:
+    return launch.superlink(["--insecure", "--simulation"])
 
 
 @contextmanager

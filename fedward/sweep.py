@@ -69,7 +69,7 @@ def validation_of(run: Run) -> Answered | None:
 
 
 def total_of(runs: Sequence[Run]) -> Total:
-    """For a patient who is in each run's dearest split and site."""
+    """The cost of all runs to a patient who is, in each, in the split and at the site that spent the most."""
     by_run: list[list[Account]] = [
         [home.budget.accounts()[run.plan.study_id] for home in homes_of(run.folder, run.plan).values()]
         for run in runs

@@ -9,7 +9,9 @@ type Commands = _SubParsersAction[ArgumentParser]
 
 def command(commands: Commands, name: str, run: Callable[[Namespace], int | None]) -> ArgumentParser:
     """Add a command that calls `run`, whose docstring is its help."""
-    parser = commands.add_parser(name, help=(run.__doc__ or "").partition("\n")[0], description=run.__doc__)
+    parser = commands.add_parser(
+        name, help=(run.__doc__ or "").partition("\n")[0], description=run.__doc__, suggest_on_error=True
+    )
     parser.set_defaults(run=run)
     return parser
 
@@ -25,5 +27,5 @@ def folder_command(
 
 def family(commands: Commands, name: str, description: str) -> Commands:
     """Add a word under which further commands stand, such as `data` in `fedward data check`."""
-    parser = commands.add_parser(name, help=description, description=description)
+    parser = commands.add_parser(name, help=description, description=description, suggest_on_error=True)
     return parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -1,29 +1,27 @@
 """`fedward cache`: see and delete the features that are kept of images."""
 
-import argparse
+from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from fedward.commands import Commands, command, family
 from fedward_core.errors import DataError, FedwardError
 
 if TYPE_CHECKING:
     from fedward_core.training.feature_store import FeatureStore
 
 
-def add_commands(commands: Any) -> None:
-    """Add `cache show`, `cache remove` and `cache clear`."""
-    parser = commands.add_parser("cache", help="See or delete the features that are kept of images.")
-    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (show, remove, clear):
-        action = actions.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
-        if command is remove:
-            action.add_argument("data", type=Path, help="a table, a folder, an archive or one image")
-        action.add_argument("--home", type=Path, help="a site's home; without it, the cache of simulations")
-        action.set_defaults(run=command)
+def add_commands(commands: Commands) -> None:
+    actions = family(commands, "cache", "See or delete the features that are kept of images.")
+    for run in (show, remove, clear):
+        parser = command(actions, run.__name__, run)
+        if run is remove:
+            parser.add_argument("data", type=Path, help="a table, a folder, an archive or one image")
+        parser.add_argument("--home", type=Path, help="a site's home; without it, the cache of simulations")
 
 
-def show(arguments: argparse.Namespace) -> None:
+def show(arguments: Namespace) -> None:
     """Say where the cache is, and how much space each folder of images takes in it."""
     from fedward_core.text import printable, size
     from fedward_core.training.feature_store import size_limit
@@ -35,7 +33,7 @@ def show(arguments: argparse.Namespace) -> None:
         print(f"{size(taken):>10}  {printable(source)}")
 
 
-def remove(arguments: argparse.Namespace) -> None:
+def remove(arguments: Namespace) -> None:
     """Delete the features of one data set's images, also if the images have moved or are gone."""
     place = arguments.data
     keys, files = _contents(place)
@@ -52,12 +50,12 @@ def remove(arguments: argparse.Namespace) -> None:
     print(f"Deleted the features of {count:,} images.")
 
 
-def clear(arguments: argparse.Namespace) -> None:
+def clear(arguments: Namespace) -> None:
     """Delete all features."""
     print(f"Deleted the features of {_store(arguments).remove(lambda *_: True):,} images.")
 
 
-def _store(arguments: argparse.Namespace) -> FeatureStore:
+def _store(arguments: Namespace) -> FeatureStore:
     from clients.home import Home, shared_cache
     from fedward_core.training.feature_store import FeatureStore
 

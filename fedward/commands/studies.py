@@ -10,17 +10,16 @@ from fedward_core.errors import PlanError
 if TYPE_CHECKING:
     from fedward.run import Run
 
-_OVERRIDES = {
-    "nargs": "*",
-    "metavar": "KEY=VALUE",
-    "help": "study=demo|joint|survey|heads|ensemble|fedvitbloc, config=FILE, data.path=PATH, out=FOLDER, rounds=N, "
-    "privacy.epsilon=E and more: see docs/configuration.md",
-}
-
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "simulate", simulate)
-    parser.add_argument("overrides", **_OVERRIDES)  # type: ignore[arg-type]
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="study=demo|joint|survey|heads|ensemble|fedvitbloc, config=FILE, data.path=PATH, out=FOLDER, "
+        "rounds=N, privacy.epsilon=E and more: see docs/configuration.md",
+    )
     parser.add_argument("--dry-run", action="store_true", help="only estimate time, traffic, disk and ε")
     parser.add_argument(
         "--resume",
@@ -66,7 +65,9 @@ def simulate(arguments: Namespace) -> None:
         for settings in sweep:
             print_estimate(settings)
         return
-    for settings in sweep:
+    for (
+        settings
+    ) in sweep:  # So that no run is refused its folder after the earlier ones have been waited for.
         claim_folder(settings)
     runs = [run_simulation(settings) for settings in sweep]
     if len(runs) == 1:

@@ -1,7 +1,7 @@
-"""Where the lines and ticks of a chart go. `templates/charts.html` draws them as SVG."""
+"""Where the lines and ticks of a chart go. `templates/parts.html` draws them as SVG."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,14 +16,16 @@ Points = Sequence[tuple[float, float]]
 
 @dataclass(frozen=True)
 class Axis:
+    """It runs from the first tick to the last. `style` formats their labels."""
+
     title: str
     ticks: tuple[float, ...]
     style: str = "g"
 
     @classmethod
-    def over(cls, title: str, values: Iterable[float], style: str = "g", *, finest: float = 0.01) -> Self:
+    def over(cls, title: str, values: Sequence[float], style: str = "g", *, finest: float = 0.01) -> Self:
         """Round ticks that span `values`."""
-        low, *_, high = sorted([*values] * 2)
+        low, high = min(values), max(values)
         rough = max((high - low) / 5, finest)
         decade = 10 ** math.floor(math.log10(rough))
         step = next(factor * decade for factor in (1, 2, 5, 10) if factor * decade >= rough * 0.999)
@@ -45,6 +47,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
+    """Named lines on two axes."""
+
     title: str
     x: Axis
     y: Axis
@@ -56,6 +60,7 @@ class Chart:
     """The mean of the lines, drawn bold."""
 
     def placed(self, points: Points) -> list[tuple[float, float]]:
+        """The points on the canvas. A long line is thinned, and keeps both its ends."""
         kept = [*points[: -1 : math.ceil(len(points) / _MOST_POINTS)], points[-1]]
         return [(self.x.place(x, LEFT, RIGHT), self.y.place(y, BOTTOM, TOP)) for x, y in kept]
 
@@ -69,6 +74,7 @@ def by_round(
     limit: float | None = None,
     overall: Points = (),
 ) -> Chart:
+    """Values by round. With a `limit`, the axis runs from 0 to a dashed line there."""
     rounds, values = zip(*(point for line in lines.values() for point in line), strict=True)
     x = Axis.over("Round", rounds, finest=1)
     guide = () if limit is None else ((x.ticks[0], limit), (x.ticks[-1], limit))

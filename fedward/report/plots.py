@@ -1,4 +1,4 @@
-"""What the charts of the report and the evaluation show."""
+"""What the charts of the report and the evaluation show. A list of charts is empty if there is nothing to draw."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -37,14 +37,14 @@ def of_curves(by_site: dict[str, list[CurvePoint]]) -> list[Chart]:
 
 
 def of_roc(answered: Answered, classes: Sequence[str]) -> list[Chart]:
-    """One chart with a line for each class, or none if no class has a curve. The next three do likewise."""
+    """Each class's ROC curve."""
     return _roc(
         {name: curves.roc(*curves.counts_by_score(answered, index)) for index, name in enumerate(classes)}
     )
 
 
 def of_noised_roc(tally: ReleasedCounts, scores: Scores, classes: Sequence[str]) -> list[Chart]:
-    """Only of the classes whose AUC shows through the noise."""
+    """ROC curves from released counts, for the classes whose AUC shows through the noise."""
     shown = [index for index, each in enumerate(scores.classes) if each.auc]
     return _roc({classes[index]: curves.roc(tally.own[index], tally.others[index]) for index in shown})
 

@@ -40,7 +40,7 @@ class Results:
 
     @property
     def alone_is_tuned(self) -> bool:
-        """False for results from release 0.1, and for the only baseline that a coordinator can see."""
+        """Whether the `alone` models were tuned. Release 0.1 did not tune them, and a coordinator never sees them."""
         return bool(self.scored) and all(each.format > 1 for each in self.scored.values())
 
     def by_hospital(self, *, elsewhere: bool = False) -> dict[str, Comparison]:
@@ -87,6 +87,7 @@ class Results:
         accuracy = [value for _, value in mean_curve(self.curves.values(), "accuracy")]
         if not self.plan.settings.privacy.enabled or len(accuracy) < 3:
             return None
+        # Second differences remove the trend, and have six times the variance of independent deviations.
         bends = np.diff(accuracy[-max(len(accuracy) // 2, 3) :], 2)
         return float(np.sqrt(np.mean(bends**2) / 6))
 

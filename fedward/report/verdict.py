@@ -62,7 +62,7 @@ def failures_in(results: Results, found: Comparison) -> list[str]:
 
 
 def findings(results: Results, *, by_hospital: bool) -> list[Conclusion]:
-    """Each verdict is by the task's decisive metric, and reports the other metrics under the same decision rule."""
+    """Whether joining paid. The task's decisive metric gives each verdict, and its detail has all the metrics."""
     own, shared = results.overall(), shared_name(results)
     if own.accuracy.shared is None:
         return []

@@ -18,7 +18,9 @@ def open_view(folder: Path, *, site: str | None = None, study: str | None = None
         raise StudyError(f"{folder} is neither a run nor a site's home. Name the `out` folder of a study.")
     view = SimulationView(folder, site=site) if SimulationFolder.is_at(folder) else CoordinatorView(folder)
     if study and not is_named(view.plan, study):
-        raise StudyError(f'{folder} is a run of "{view.plan.settings.name}", not of "{study}". Leave out --study.')
+        raise StudyError(
+            f'{folder} is a run of "{view.plan.settings.name}", not of "{study}". Leave out --study.'
+        )
     if site:
         view.plan.member(site)  # Refuses a name that the plan lacks.
     return view

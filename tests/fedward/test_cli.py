@@ -37,6 +37,16 @@ def test_folder_that_is_no_run_is_refused(tmp_path, capsys, command):
     assert "neither a run nor a site's home" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("words", "meant"),
+    [("predcit", "predict"), ("cache claer", "clear"), ("export run --model adpted", "adapted")],
+)
+def test_a_mistyped_word_gets_a_suggestion(capsys, words, meant):
+    with pytest.raises(SystemExit, match="2"):
+        cli.run(words.split())
+    assert f"maybe you meant '{meant}'" in capsys.readouterr().err
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, fedward.cli; fedward.cli.build_parser(); print(*sys.modules)"
     loaded = subprocess.run(
