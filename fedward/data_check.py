@@ -40,7 +40,7 @@ def check(
     """
     if sheet:
         refuse_to_overwrite(sheet)
-    model = model or ModelSettings(decoding=NEWEST.version)
+    model = model or ModelSettings.model_validate({"decoding": NEWEST.version})
     with tempfile.TemporaryDirectory() as scratch:  # Generated tiles are all that is ever written here.
         try:
             found = survey_data(
