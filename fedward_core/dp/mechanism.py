@@ -1,6 +1,9 @@
 """The sampled Gaussian mechanism: one object that samples, states the clip, adds the noise and is accounted."""
 
+import math
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -24,12 +27,15 @@ class Mechanism:
         """Poisson sampling: each patient is in with probability `sample_rate`, so the result may be empty."""
         return np.flatnonzero(randomness.uniform(patients) < self.sample_rate)
 
-    def add_noise(self, total: np.ndarray) -> np.ndarray:
-        """Add in float64 and round to float32, which drops the low bits that could betray the exact sum."""
-        noised = randomness.gaussian(total.size).reshape(total.shape)
+    def add_noise(self, total: Any, arrays: ModuleType = np) -> Any:
+        """Add in float64 and round to float32, which drops the low bits that could betray the exact sum.
+
+        With torch for `arrays`, `total` is a tensor, and the noise is made on its device.
+        """
+        noised = randomness.gaussian(math.prod(total.shape), arrays, total.device).reshape(total.shape)
         noised *= self.noise_multiplier * self.clip
         noised += total
-        return noised.astype(np.float32)
+        return arrays.asarray(noised, dtype=arrays.float32)
 
     def integer_noise(self, count: int, *, steps_per_unit: float, share: float = 1.0) -> np.ndarray:
         """Noise for a sum that its sites rounded to integers, with this `share` of the variance.

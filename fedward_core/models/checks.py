@@ -64,7 +64,7 @@ def check_patient_gradients(model: Classifier) -> None:
     for rows in (3, rows_per_pass(model.input_shape)):
         engine = GradientSum(network, model.task, FLOAT32_CPU)
         engine.add_clipped(inputs, labels, Pass(np.arange(3), np.array(counts)), rows=rows, clip=clip)
-        if not _norm(torch.from_numpy(engine.flat()).float().sub_(expected)) <= TOLERANCE * clip:
+        if not _norm(engine.flat().float().sub_(expected)) <= TOLERANCE * clip:
             raise refusal("a batch gives other gradients than one patient at a time")
         if engine.taped:
             break

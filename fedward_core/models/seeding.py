@@ -13,10 +13,12 @@ _GLOBAL_GENERATOR = threading.RLock()
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[torch.Generator]:
-    """Seed torch's global generator, which timm draws from, and put it back afterwards. Yields our own."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[torch.Generator]:
+    """Seed torch's global generators, of the CPU and of `device`, and put them back afterwards. Yields our own."""
+    gpus = [device.index] if device and device.type == "cuda" else []
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+            generator.manual_seed(seed)
         yield torch.Generator().manual_seed(seed)
 
 

@@ -29,6 +29,7 @@ class GradientSum:
         self._network, self._hardware = network, hardware
         self._parameters = list(network.trainable().values())
         self._tape, self.taped = Tape(self._parameters, hardware.dtype), True
+        self._convolutions = hardware.fast_convolutions()
         self._totals: dict[int, Tensor] = {}
 
     def add(self, inputs: Tensor, labels: Tensor) -> None:
@@ -45,13 +46,14 @@ class GradientSum:
             for position, term in terms.items():
                 self._accumulate(position, term.weighted_sum(weights))
 
-    def flat(self) -> np.ndarray:
+    def flat(self) -> Tensor:
+        """The sum so far as one vector, on the device."""
         sizes = [parameter.numel() for parameter in self._parameters]
-        flat = torch.zeros(sum(sizes), dtype=torch.float64)
+        flat = torch.zeros(sum(sizes), dtype=torch.float64, device=self._hardware.device)
         pieces = flat.split(sizes)
         for position, total in self._totals.items():
             pieces[position].view(total.shape).copy_(total)
-        return flat.numpy()
+        return flat
 
     def _terms(self, inputs: Tensor, labels: Tensor, layout: Pass, rows: int) -> Iterator[dict[int, Term]]:
         """For the whole pass at once or, where the tape cannot follow, for one patient after another."""
@@ -62,17 +64,21 @@ class GradientSum:
                 summed_loss, self._network, self._task, _padded(inputs, rows), labels, self._hardware
             )
             try:
-                yield self._tape.terms(loss, layout, rows)
-                return
+                with self._convolutions:
+                    terms = self._tape.terms(loss, layout, rows)
             except UntapedError:
                 self.taped = False
+            else:
+                yield terms
+                return
         counts, alone = layout.counts.tolist(), Pass(np.zeros(1, int), np.ones(1, int))
         for own in zip(inputs.split(counts), labels.split(counts), strict=True):
             gradients = self._plain(*own).items()
             yield {at: Explicit(torch.atleast_1d(each)[None], alone, each.shape) for at, each in gradients}
 
     def _plain(self, inputs: Tensor, labels: Tensor) -> dict[int, Tensor]:
-        loss = summed_loss(self._network, self._task, inputs, labels, self._hardware)
+        with self._convolutions:
+            loss = summed_loss(self._network, self._task, inputs, labels, self._hardware)
         gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
         return {position: gradient for position, gradient in enumerate(gradients) if gradient is not None}
 

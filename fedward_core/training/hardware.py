@@ -16,6 +16,7 @@ from fedward_core import torch_internals
 from fedward_core.allocator import keep_freed_memory
 from fedward_core.cores import usable_cores
 from fedward_core.errors import ModelError
+from fedward_core.training.winograd import FastConvolutions
 
 _REMEDY = "To use that GPU, install a PyTorch build that suits it and its driver"
 
@@ -42,15 +43,18 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
-    def full_precision(self) -> AbstractContextManager[object]:
-        """Keeps a GPU from rounding float32 convolutions to 19 bits."""
-        on_gpu = self.device.type == "cuda"
-        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext()
+    def fast_convolutions(self) -> AbstractContextManager[object]:
+        """For any number of passes, while the frozen weights stay as they are."""
+        gains = self == FLOAT32_CPU and torch_internals.cpu_has_onednn()
+        return FastConvolutions() if gains else nullcontext()
 
     @contextmanager
     def hosting(self, module: nn.Module) -> Iterator[None]:
         """Lend `module` to the device, channels last. It comes back to the CPU in eval mode."""
         keep_freed_memory()
+        if self.device.type == "cuda":
+            # TF32 keeps 10 bits of a float32 number, too few for the clip's margin. All threads share the switch.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         _move(module, self.device, torch.channels_last)
         # On a CPU, timm's attention runs faster in bfloat16 as two plain products than fused.
         plain = self.device.type == "cpu" and self.dtype == torch.bfloat16

@@ -23,7 +23,7 @@ def predict(model: Classifier, inputs: Inputs) -> np.ndarray:
     """Probabilities, images x classes, in float32 throughout."""
     hardware = Hardware(_hardware_for(model).device, torch.float32)
     probabilities = np.empty((len(inputs), model.classes), np.float32)
-    with hardware.hosting(model.private.eval()), hardware.full_precision():
+    with hardware.hosting(model.private.eval()):
         for images in _split(np.arange(len(inputs)), rows_per_pass(model.input_shape)):
             logits = model.private(inputs.take(images).to(hardware.device))
             probabilities[images] = model.task.tensor_probabilities(logits).cpu().numpy()
@@ -56,7 +56,7 @@ def train(
         for _ in range(mechanism.steps):
             patients = mechanism.sample(examples.patient_count)
             total = _sum(model, examples, patients, mechanism.clip, settings.augment, hardware, random)
-            gradient = torch.from_numpy(mechanism.add_noise(total)).div_(mechanism.sample_rate * size)
+            gradient = mechanism.add_noise(total, torch).div_(mechanism.sample_rate * size)
             pieces = gradient.split([parameter.numel() for parameter in parameters])
             for parameter, piece in zip(parameters, pieces, strict=True):
                 parameter.grad = torch.empty_like(parameter).copy_(piece.view(parameter.shape))
@@ -78,7 +78,8 @@ def gradient_sum(
     """
     hardware = _hardware_for(model)
     with hardware.hosting(model.private):
-        return _sum(model, examples, patients, clip, augment, hardware, np.random.default_rng(seed))
+        total = _sum(model, examples, patients, clip, augment, hardware, np.random.default_rng(seed))
+    return total.cpu().numpy()
 
 
 def _sum(
@@ -89,11 +90,11 @@ def _sum(
     augment: bool,
     hardware: Hardware,
     random: np.random.Generator,
-) -> np.ndarray:
+) -> Tensor:
     owners = examples.patients
     images = np.arange(len(owners)) if patients is None else np.flatnonzero(np.isin(owners, patients))
     if is_linear_head(model):
-        return linear_gradient_sum(model, examples, images, clip)
+        return torch.from_numpy(linear_gradient_sum(model, examples, images, clip))
     # In eval mode BatchNorm neither mixes patients nor learns from them.
     total = GradientSum(model.private.eval(), model.task, hardware)
     rows = rows_per_pass(model.input_shape)
@@ -120,12 +121,13 @@ def _epoch(
         batches[-2:] = [np.concatenate(batches[-2:])]
     # BatchNorm normalises over one forward pass, so a model that has it gets larger ones.
     rows = rows_per_pass(model.input_shape) * (8 if model.statistic_count else 1)
-    has_dropout = draws_at_random(model.private)
+    has_dropout, convolutions = draws_at_random(model.private), hardware.fast_convolutions()
     for batch in batches:
         model.private.train(len(batch) > 1 or not model.statistic_count)
         for part in np.array_split(batch, -(-len(batch) // rows)):
             inputs, labels = _batch(examples, part, settings.augment, random)
-            with seeded(int(random.integers(2**63))) if has_dropout else nullcontext():
+            dropout = seeded(int(random.integers(2**63)), hardware.device) if has_dropout else nullcontext()
+            with dropout, convolutions:
                 loss = summed_loss(model.private, model.task, inputs, labels, hardware)
             (loss / len(batch)).backward()
         optimiser.step()

@@ -13,9 +13,10 @@ def _seeded_shuffling():
 
 @pytest.fixture
 def precision(monkeypatch):
-    """Call it to compute on the CPU in that precision, native or not."""
+    """Call it to compute in that precision, native or not. A machine with a GPU runs these tests on it."""
+    device = Hardware.detect().device
 
     def use(dtype):
-        monkeypatch.setattr(Hardware, "detect", lambda: Hardware(torch.device("cpu"), dtype))
+        monkeypatch.setattr(Hardware, "detect", lambda: Hardware(device, dtype))
 
     return use

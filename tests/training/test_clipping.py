@@ -62,7 +62,7 @@ def clipped(model, inputs, labels, counts, *, clip, hardware=FLOAT32_CPU):
     total = GradientSum(model.private.eval(), model.task, hardware)
     layout = Pass(np.arange(len(inputs)), np.array(counts))
     total.add_clipped(inputs, torch.tensor(labels), layout, rows=8, clip=clip)
-    return total.flat()
+    return total.flat().cpu().numpy()
 
 
 @pytest.mark.parametrize(("name", "settings"), MODELS, ids=str)
@@ -145,7 +145,12 @@ def test_sum_equals_opacus_when_each_patient_has_one_image(name, settings, tmp_p
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("name", "settings", "count"),
-    [("mini_resnet", {}, 45), (VIT, {"image_size": 32}, 45), ("lenet", {"train": "head"}, 700)],
+    [
+        ("net", {}, 45),
+        ("mini_resnet", {}, 45),
+        (VIT, {"image_size": 32}, 45),
+        ("lenet", {"train": "head"}, 700),
+    ],
     ids=str,
 )
 def test_removing_a_patient_moves_the_sum_by_at_most_the_clip(

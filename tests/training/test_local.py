@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.settings import TrainingSettings
+from fedward_core.training.hardware import Hardware
 from fedward_core.training.inputs import Inputs
 from fedward_core.training.local import gradient_sum, predict, train
 from fedward_core.training.optimiser import Optimiser
@@ -29,10 +31,11 @@ class Watched(Mechanism):
         self.samples.append((patients, super().sample(patients)))
         return self.samples[-1][1]
 
-    def add_noise(self, total):
-        self.totals.append(total.copy())
-        self.released.append(super().add_noise(total))
-        return self.released[-1].copy()
+    def add_noise(self, total, arrays):
+        noised = super().add_noise(total, arrays)
+        self.totals.append(total.cpu().numpy().copy())
+        self.released.append(noised.cpu().numpy().copy())
+        return noised
 
 
 def accuracy(model, folder):
@@ -178,3 +181,13 @@ print(sorted({{"timm", "torchvision", "opacus", "torch._dynamo", "huggingface_hu
         [sys.executable, "-c", script, tmp_path], capture_output=True, text=True, timeout=300
     )
     assert done.stdout.strip() == "[]", done.stderr
+
+
+def test_noise_made_on_the_device_is_gaussian_in_every_block():
+    count, device = 2**21 + 100_001, Hardware.detect().device
+    noised = Mechanism(0.5, 6).add_noise(torch.full([count], 7.0, dtype=torch.float64, device=device), torch)
+    assert (noised.dtype, noised.device) == (torch.float32, device)
+    noise = noised.cpu().numpy() - 7
+    for part in (noise[:100_000], noise[-100_000:]):
+        assert stats.kstest(part, stats.norm(0, 3).cdf).pvalue > 1e-8
+    assert abs(np.corrcoef(noise[:100_000], noise[2**21 : -1])[0, 1]) < 0.02
