@@ -44,7 +44,6 @@ def main() -> None:
     parser = parser_for(__doc__, "fedvitbloc")
     parser.add_argument("--frozen", action="store_true")
     parser.add_argument("--epsilons", default="1,8,40")
-    parser.add_argument("--seeds", default="0,1,2")
     arguments = parser.parse_intermixed_args()
     panels: dict[tuple[str, str, str], Lines] = {}
     scores: dict[str, dict[str, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))

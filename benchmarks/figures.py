@@ -28,6 +28,7 @@ def parser_for(description: str | None, out: str) -> argparse.ArgumentParser:
     parser.add_argument(
         "--out", type=Path, default=Path("runs", out), help="studies that completed here are reused"
     )
+    parser.add_argument("--seeds", default="0,1,2")
     return parser
 
 
@@ -40,6 +41,12 @@ def run_once(settings: SimulationSettings) -> Run:
         return run
     print(f"Running {folder}", flush=True)
     return run_simulation(settings, quiet=True)
+
+
+def validation_accuracy(run: Run) -> float:
+    """Of the finished model, over all the sites' validation images."""
+    last = [points[-1] for points in run.curves().values() if points]
+    return sum(point.accuracy * point.images for point in last) / sum(point.images for point in last)
 
 
 def subsample(overrides: Sequence[str], patients: int, out: Path) -> str:

@@ -1,5 +1,6 @@
 """Stephanie et al.'s timing figures, on generated inputs and untrained models."""
 
+import json
 import time
 from pathlib import Path
 
@@ -45,3 +46,7 @@ def plot_timings(path: Path) -> dict[str, Lines]:
     }
     plot(path, panels)
     return {title: lines for (title, _, _), lines in panels.items()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(plot_timings(Path("runs", "stephanie", "timings.png"))))

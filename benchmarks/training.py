@@ -1,18 +1,18 @@
-"""Images per CPU-second through a site's whole path (decode, augment, step), beside Flower and Opacus.
+"""Images per second through a site's whole path (decode, augment, step), beside Flower and Opacus.
 
 Each side trains the same initial weights on the same JPEG files, with the same batch size, optimiser, clip
-and noise, and is scored on the same held-out images. Each image is a patient. The ratio is the geometric mean
-over three models, with and without privacy. Frozen features are reported apart and are not in it.
+and noise, and is scored on the same held-out images. Each image is a patient, and each side has its own best learning
+rate. Seconds are CPU time, or wall time on a GPU. The ratio is the geometric mean over three models, with and
+without privacy.
 """
 
 import argparse
 import json
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -20,16 +20,26 @@ from PIL import Image
 from torch import nn
 
 from benchmarks import training_peers as peers
+from fedward.measurement import timed
 from fedward_core.data.generated import generate
 from fedward_core.data.sources import read_catalogue
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.models.classifier import Classifier, build
 from fedward_core.settings import DataSettings, ModelSettings, TrainingSettings
+from fedward_core.training.hardware import Hardware
 from fedward_core.training.inputs import Examples, Inputs
 from fedward_core.training.local import train
 
 VIT = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 HELD_OUT = 256
+WARM_UP = 4
+"""So many images pay for each side's first-use imports."""
+RATES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+TUNING_RUNS = 3
+COLUMNS = ("ours", "peer", "ratio", "our accuracy", "peer's", "our rate", "peer's rate")
+
+type Side = Literal["ours", "peer"]
+SIDES: tuple[Side, Side] = ("ours", "peer")
 
 
 @dataclass(frozen=True)
@@ -37,14 +47,17 @@ class Case:
     name: str
     image_size: int
     images: int
-    learning_rate: float
-    private_learning_rate: float
+    rates: tuple[float, float]
+    """fedward's learning rate and the peer's, as `--tune --pretrained` chose them."""
+    private_rates: tuple[float, float]
+    opacus_mode: str = "hooks"
+    """The faster of the two."""
 
 
 CASES = {
-    "net": Case("net", 28, 2048, 0.01, 0.03),
-    "resnet18": Case("resnet18.a1_in1k", 100, 512, 0.01, 0.02),
-    "vit": Case(VIT, 224, 256, 0.0003, 0.01),
+    "net": Case("net", 28, 2048, (0.01, 0.01), (0.03, 0.03)),
+    "resnet18": Case("resnet18.a1_in1k", 100, 512, (0.01, 0.01), (0.02, 0.02)),
+    "vit": Case(VIT, 224, 256, (0.0003, 0.0003), (0.01, 0.01)),
 }
 
 
@@ -78,55 +91,81 @@ def real_files(path: str) -> Files:
     )
 
 
-def compare(case: Case, files: Files, folder: Path, *, private: bool, pretrained: bool) -> dict[str, float]:
-    described = ModelSettings(
-        name=case.name, image_size=case.image_size, pretrained=pretrained and case.name != "net"
-    )
-    rate = case.private_learning_rate if private else case.learning_rate
-    settings = TrainingSettings(learning_rate=rate, batch_size=64 if private else 32)
+@dataclass(frozen=True)
+class Contest:
+    """One model, trained for one epoch by either side."""
 
-    def contest(own: Files) -> tuple[Classifier, nn.Module, float, float]:
-        model = build(described, files.classes, 0, private_training=private)
-        network, count = peers.network_for(model, private=private), len(own.images)
-        steps = max(count // 64, 1)
-        mechanism = Mechanism(1.0, 1.0, 1 / steps, steps) if private else None
-        loaded = peers.ImageFiles(model, own.images, own.labels.tolist())
+    case: Case
+    classes: int
+    folder: Path
+    private: bool
+    pretrained: bool
+
+    def trained(self, side: Side, files: Files, rate: float) -> tuple[Classifier, nn.Module, float]:
+        """The model as it was built, the trained network, and the images per second."""
+        name, count = self.case.name, len(files.images)
+        described = ModelSettings(
+            name=name, image_size=self.case.image_size, pretrained=self.pretrained and name != "net"
+        )
+        model = build(described, self.classes, 0, private_training=self.private)
+        settings = TrainingSettings(learning_rate=rate, batch_size=64 if self.private else 32)
+        steps, device = max(count // 64, 1), Hardware.detect().device
+        mechanism = Mechanism(1.0, 1.0, 1 / steps, steps) if self.private else None
+        network = model.private if side == "ours" else peers.network_for(model, private=self.private)
 
         def ours() -> None:
-            examples = Examples(Inputs(model, own.images, folder), own.labels, np.arange(count))
+            examples = Examples(Inputs(model, files.images, self.folder), files.labels, np.arange(count))
             train(model, examples, settings, mechanism=mechanism, size=count)
 
         def theirs() -> None:
+            loaded = peers.ImageFiles(model, files.images, files.labels.tolist())
             if mechanism:
-                peers.opacus_example(network, loaded, settings, mechanism)
+                peers.opacus_example(network.to(device), loaded, settings, mechanism, self.case.opacus_mode)
             else:
-                peers.quickstart(network, loaded, settings)
+                peers.quickstart(network.to(device), loaded, settings)
+            network.cpu()
 
-        return model, network, count / cpu_seconds(ours), count / cpu_seconds(theirs)
+        return model, network, count / timed(ours if side == "ours" else theirs, on_gpu=device.type != "cpu")
 
-    contest(files[:4])  # Pays for first-use imports on both sides.
-    model, network, ours, theirs = contest(files[:-HELD_OUT][: case.images])
-    held_out = files[-HELD_OUT:]
-    inputs = Inputs(model, held_out.images, folder)
-    return {
-        "ours": ours,
-        "peer": theirs,
-        "ratio": ours / theirs,
-        "our_accuracy": accuracy(model.private, inputs, held_out.labels),
-        "peer_accuracy": accuracy(network, inputs, held_out.labels),
-    }
+    def score(self, side: Side, training: Files, held_out: Files, rate: float) -> tuple[float, float]:
+        """Images per second, and accuracy."""
+        model, network, speed = self.trained(side, training, rate)
+        return speed, accuracy(network, Inputs(model, held_out.images, self.folder), held_out.labels)
+
+    def best_rate(self, side: Side, training: Files, validation: Files) -> float:
+        def mean_accuracy(rate: float) -> float:
+            return statistics.mean(
+                self.score(side, training, validation, rate)[1] for _ in range(TUNING_RUNS)
+            )
+
+        return max(RATES, key=mean_accuracy)
+
+
+def compare(contest: Contest, files: Files, count: int, *, tune: bool) -> dict[str, float]:
+    training, validation, test = (
+        files[: -2 * HELD_OUT][:count],
+        files[-2 * HELD_OUT : -HELD_OUT],
+        files[-HELD_OUT:],
+    )
+    results = {}
+    for side, rate in zip(
+        SIDES, contest.case.private_rates if contest.private else contest.case.rates, strict=True
+    ):
+        contest.trained(side, files[:WARM_UP], rate)
+        chosen = contest.best_rate(side, training, validation) if tune else rate
+        results[side] = (*contest.score(side, training, test, chosen), chosen)
+    ours, peer = results.values()
+    return dict(
+        zip(COLUMNS, [ours[0], peer[0], ours[0] / peer[0], ours[1], peer[1], ours[2], peer[2]], strict=True)
+    )
 
 
 @torch.no_grad()
 def accuracy(network: nn.Module, inputs: Inputs, labels: np.ndarray) -> float:
-    logits = torch.cat([network.eval()(torch.from_numpy(batch)) for batch in inputs.batches(16)])
-    return float((logits.argmax(1).numpy() == labels).mean())
-
-
-def cpu_seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
+    device = Hardware.detect().device
+    network.to(device).eval()
+    logits = torch.cat([network(torch.from_numpy(batch).to(device)) for batch in inputs.batches(16)])
+    return float((logits.argmax(1).cpu().numpy() == labels).mean())
 
 
 def main() -> None:
@@ -134,6 +173,12 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(CASES), help=f"any of {', '.join(CASES)}")
     parser.add_argument("--data", help="a table or class folders; generated tiles otherwise")
     parser.add_argument("--pretrained", action="store_true", help="download published weights to start from")
+    parser.add_argument(
+        "--tune", action="store_true", help="choose each side's learning rate on validation images"
+    )
+    parser.add_argument(
+        "--times", type=int, default=1, help="train on so many times the usual number of images"
+    )
     options = parser.parse_args()
     if unknown := set(options.models) - set(CASES):
         parser.error(f"{sorted(unknown)} is not among {list(CASES)}")
@@ -141,16 +186,18 @@ def main() -> None:
     torch.manual_seed(0)
     real = real_files(options.data) if options.data else None
     results: dict[str, dict[str, float]] = {}
-    print(f"{'model':14}", *(f"{title:>13}" for title in ("ours", "peer", "ratio", "our accuracy", "peer's")))
+    print(f"{'model':14}", *(f"{title:>13}" for title in COLUMNS))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name in options.models:
             case = CASES[name]
-            files = real or generated_files(case.images + HELD_OUT, case.image_size, folder)
+            count = case.images * options.times
+            files = real or generated_files(count + 2 * HELD_OUT, case.image_size, folder)
             for private in (False, True):
                 title = f"{name} DP" if private else name
-                results[title] = compare(case, files, folder, private=private, pretrained=options.pretrained)
-                print(f"{title:14}", *(f"{value:13.2f}" for value in results[title].values()), flush=True)
+                contest = Contest(case, files.classes, folder, private, options.pretrained)
+                results[title] = compare(contest, files, count, tune=options.tune)
+                print(f"{title:14}", *(f"{value:13.4g}" for value in results[title].values()), flush=True)
     ratios = {title: round(result["ratio"], 2) for title, result in results.items()}
     ratio = round(statistics.geometric_mean(ratios.values()), 2)
     print(json.dumps({"ratio": ratio, "ratios": ratios}))

@@ -1,11 +1,11 @@
 """Local training as Flower's PyTorch quickstart and Opacus's image example teach it, written in their manner.
 
-Both decode and transform each image through a DataLoader and train in float32. The loader has no workers,
-since time is counted in CPU-seconds.
+Both decode and transform each image through a DataLoader and train in float32, with TF32 on a GPU. The loader has no
+workers, since each side gets one thread.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from opacus import PrivacyEngine
@@ -62,21 +62,25 @@ def network_for(model: Classifier, *, private: bool) -> nn.Module:
 
 def quickstart(network: nn.Module, files: ImageFiles, settings: TrainingSettings) -> None:
     loader = DataLoader(files, batch_size=settings.batch_size, shuffle=True)
-    _fit(network.train(), _sgd(network, settings), loader, settings.local_epochs)
+    _fit(network.train(), _sgd(network, settings), loader, nn.CrossEntropyLoss(), settings.local_epochs)
 
 
 def opacus_example(
-    network: nn.Module, files: ImageFiles, settings: TrainingSettings, mechanism: Mechanism
+    network: nn.Module, files: ImageFiles, settings: TrainingSettings, mechanism: Mechanism, mode: str
 ) -> None:
+    """`mode` is how Opacus finds each image's gradient: "hooks", or "ghost", which also wraps the loss."""
     with warnings.catch_warnings(action="ignore"):
-        wrapped, optimiser, loader = PrivacyEngine().make_private(
+        wrapped, optimiser, *losses, loader = PrivacyEngine().make_private(
             module=network.train(),
             optimizer=_sgd(network, settings),
             data_loader=DataLoader(files, batch_size=settings.batch_size),
             noise_multiplier=mechanism.noise_multiplier,
             max_grad_norm=mechanism.clip,
+            grad_sample_mode=mode,
         )
-        _fit(wrapped, optimiser, loader, settings.local_epochs)
+        _fit(
+            wrapped, optimiser, loader, losses[0] if losses else nn.CrossEntropyLoss(), settings.local_epochs
+        )
         wrapped.to_standard_module()
 
 
@@ -86,10 +90,16 @@ def _sgd(network: nn.Module, settings: TrainingSettings) -> torch.optim.SGD:
 
 
 def _fit(
-    network: nn.Module, optimiser: torch.optim.Optimizer, loader: DataLoader[tuple[Tensor, int]], epochs: int
+    network: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    loader: DataLoader[tuple[Tensor, int]],
+    loss: Callable[[Tensor, Tensor], Tensor],
+    epochs: int,
 ) -> None:
+    device = next(network.parameters()).device
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     for _ in range(epochs):
         for images, labels in loader:
             optimiser.zero_grad()
-            nn.functional.cross_entropy(network(images), labels).backward()
+            loss(network(images.to(device)), labels.to(device)).backward()
             optimiser.step()
