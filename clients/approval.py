@@ -40,11 +40,8 @@ def review_plan(home: Home, plan: Plan, catalogue: Catalogue) -> Review:
     notice_restore(home, {})
     if known := home.files_of(plan.study_id).exists():
         _check_amendment(home, plan)
-    elif 1 in (plan.format, plan.contract) and member.trains:
-        raise PolicyError(
-            "Release 0.1 issued this plan, so it lacks today's protections. "
-            "Ask the coordinator to upgrade fedward and to issue it again."
-        )
+    else:
+        _check_protections(home, plan, member)
     if not (known or plan.rehearsal):
         catalogue = without_withdrawn_patients(home, catalogue)
         catalogue = catalogue if member.trains else _within_declared(catalogue, member.held_out)
@@ -109,6 +106,19 @@ def _own_entry(home: Home, plan: Plan) -> Member:
             "Do not approve it: send the site's card again, and compare fingerprints."
         )
     return member
+
+
+def _check_protections(home: Home, plan: Plan, member: Member) -> None:
+    """A coordinator must not escape a check by issuing a new study in an old form, or as a simulation."""
+    if plan.simulated and not home.settings.simulated:
+        raise PolicyError("This plan is a simulation's. Ask the coordinator to issue one for real sites.")
+    # A study of format 2 still admits newcomers: it takes a majority of its founders to vote one in.
+    oldest_format = 3 if member in plan.founders else 2
+    if member.trains and (plan.format < oldest_format or plan.contract == 1):
+        raise PolicyError(
+            "An earlier release issued this plan, so it lacks today's protections. "
+            "Ask the coordinator to upgrade fedward and to issue it again."
+        )
 
 
 def _check_amendment(home: Home, plan: Plan) -> None:

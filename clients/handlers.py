@@ -17,7 +17,6 @@ from fedward_core import messages
 from fedward_core.aggregation import aggregation_of
 from fedward_core.encoding import capacity_of
 from fedward_core.errors import IntegrityError, PolicyError, StudyError
-from fedward_core.histogram_sum import HistogramSum
 from fedward_core.messages import (
     Agree,
     Close,
@@ -30,7 +29,7 @@ from fedward_core.messages import (
     SumScores,
     Train,
 )
-from fedward_core.summary import ALONE, BALANCED, FEDERATED
+from fedward_core.summary import ALONE
 from fedward_core.versions import Aggregate
 
 
@@ -146,9 +145,9 @@ def evaluate(site: Site, _: Evaluate, __: bytes | None) -> Answer:
         return Answer(_reply(site))
     histograms = None
     if site.member.trains:
-        names = [name for name in releasable if name != ALONE or site.plan.settings.report.release_baseline]
-        rows = releases.test_histograms(site, [releasable[name] for name in names])
-        histograms = dict(zip(names, rows.tolist(), strict=True))
+        if not site.plan.settings.report.release_baseline:
+            releasable.pop(ALONE, None)
+        histograms = releases.test_histograms(site, releasable)
     _finish(site)
     return Answer(_reply(site, histograms=histograms))
 
@@ -159,16 +158,9 @@ def sum_scores(site: Site, instruction: SumScores, _: bytes | None) -> Answer:
     # A patient may have been dropped since.
     is_current = len(scored.labels) == len(site.catalogue.split("test"))
     probabilities = scored.probabilities if is_current else scoring.score_test_split(site)
-    names = FEDERATED, BALANCED
-    rows = releases.masked_test_histograms(
-        site, [probabilities[name] for name in names], instruction.mask_keys
-    )
+    part = releases.masked_test_histograms(site, probabilities, instruction.mask_keys)
     _finish(site)
-    share = HistogramSum(site.plan, instruction.mask_keys).share(
-        site.member.name, site.home.unconfirmed(site.plan)
-    )
-    parts = dict(zip(names, rows.tolist(), strict=True))
-    return Answer(_reply(site, masked_histograms=parts, noise_share=share))
+    return Answer(_reply(site, masked_histograms=part))
 
 
 def _finish(site: Site) -> None:

@@ -19,8 +19,9 @@ from fedward_core.aggregation import aggregation_of
 from fedward_core.dp.mechanism import Mechanism, patient_weights
 from fedward_core.encoding import weight_of
 from fedward_core.errors import PolicyError, RangeError, StaleError, StudyError
-from fedward_core.histogram_sum import HistogramSum, histogram_mechanism
+from fedward_core.histogram_sum import SUMMED, HistogramSum, histogram_mechanism
 from fedward_core.pairing import MaskKey, pairing_of
+from fedward_core.released import Histograms, MaskedHistograms
 from fedward_core.rounds import kind_of
 from fedward_core.rounds.state import State
 from fedward_core.scores.exact import require_finite
@@ -89,31 +90,35 @@ def tuning_counts(site: Site, probabilities: Callable[[], np.ndarray]) -> np.nda
     return np.load(io.BytesIO(_once(site, "tuning counts", "val", mechanism, compute)))
 
 
-def test_histograms(site: Site, probabilities: list[np.ndarray]) -> np.ndarray:
+def test_histograms(site: Site, probabilities: Mapping[str, np.ndarray]) -> Histograms:
     """A row of histograms for each way in which the test patients were scored, with the whole noise."""
     mechanism = histogram_mechanism(site.plan, len(probabilities))
 
     def compute() -> bytes:
-        return _to_bytes(_noised(_histograms(site, probabilities, mechanism), mechanism))
+        return _to_bytes(_noised(_histograms(site, list(probabilities.values()), mechanism), mechanism))
 
-    return np.load(io.BytesIO(_once(site, "test metrics", "test", mechanism, compute)))
+    rows = np.load(io.BytesIO(_once(site, "test metrics", "test", mechanism, compute)))
+    return Histograms(rows=dict(zip(probabilities, rows.tolist(), strict=True))).signed(
+        site.plan, site.identity
+    )
 
 
 def masked_test_histograms(
-    site: Site, probabilities: list[np.ndarray], mask_keys: Mapping[str, MaskKey]
-) -> np.ndarray:
-    """The same rows with only this site's share of the noise, masked for one sum over the sites of `mask_keys`."""
-    mechanism, total = histogram_mechanism(site.plan, len(probabilities)), HistogramSum(site.plan, mask_keys)
+    site: Site, probabilities: Mapping[str, np.ndarray], mask_keys: Mapping[str, MaskKey]
+) -> MaskedHistograms:
+    """Such rows with only this site's share of the noise, masked for one sum over the sites of `mask_keys`."""
+    mechanism, total = histogram_mechanism(site.plan, len(SUMMED)), HistogramSum(site.plan, mask_keys)
     pairing = total.pairing.encode()
 
     def compute() -> bytes:
-        rows = _histograms(site, probabilities, mechanism)
-        return pairing + _to_bytes(total.part(rows, site.member.name, *_secrets_for(site, mask_keys)))
+        rows = _histograms(site, [probabilities[name] for name in SUMMED], mechanism)
+        part = total.part(rows, site.member.name, *_secrets_for(site, mask_keys))
+        return pairing + part.signed(site.plan, site.identity).model_dump_json().encode()
 
     content = _once(site, "test metrics", "test", mechanism, compute)
     if not content.startswith(pairing):
         raise StaleError("The site has given its test metrics for a sum over other sites.")
-    return np.load(io.BytesIO(content.removeprefix(pairing)))
+    return MaskedHistograms.model_validate_json(content.removeprefix(pairing))
 
 
 def _once(

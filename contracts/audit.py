@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from contracts import abi, claims, terms
+from contracts import abi, claims, figures, terms
 from contracts.anchor import Anchor, Mark
 from contracts.history import History, events_in
 from contracts.journal import MinedBlock, read_blocks
@@ -17,10 +17,12 @@ from contracts.terms import Deployment, Location
 from fedward_core.errors import FedwardError, IntegrityError
 from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
+from fedward_core.released import Released
+from fedward_core.summary import Summary
 
 ALWAYS_UNPROVED = (
     "That sites trained, added noise and counted honestly, or that the coordinator summed honestly.",
-    "That declared sizes, recorded ε and the summary's test metrics are true.",
+    "That declared sizes and recorded ε are true.",
     "That the keys in the plan are the hospitals'. Compare their fingerprints outside the coordinator.",
 )
 
@@ -48,9 +50,8 @@ def audit(run: Path, *, rpc: str | None = None, anchors: Sequence[Anchor] = ()) 
     auditor = _Auditor(RunFolder(run))
     with auditor.noting(str(run)):
         auditor.check(auditor.run.plan(), Node(rpc) if rpc else None, anchors)
-    return Audit(
-        tuple(auditor.proved), tuple(dict.fromkeys(auditor.faults)), (*auditor.limits, *ALWAYS_UNPROVED)
-    )
+    proved, faults = (tuple(dict.fromkeys(lines)) for lines in (auditor.proved, auditor.faults))
+    return Audit(proved, faults, (*auditor.limits, *ALWAYS_UNPROVED))
 
 
 class _Auditor:
@@ -202,6 +203,30 @@ class _Auditor:
                 self.proved.append("All of summary.json is as the coordinator signed it.")
             elif len(self.faults) == earlier_faults:  # Otherwise a fault already names the altered value.
                 self.faults.append("summary.json was altered: it is not what the coordinator signed.")
+            self.check_figures(history.plan, summary)
+
+    def check_figures(self, plan: Plan, summary: Summary) -> None:
+        """The plan says whether sites sign their histograms. The files' own formats are the coordinator's word."""
+        if plan.format < 3:
+            self.limits.append("That the test figures are the sites'. An earlier release issued this plan.")
+            return
+        with self.noting(self.run.released_file.name):
+            released = Released.load(self.run.path)
+            is_exact = bool(plan.simulated and summary.test and summary.test.exact)
+            subject = "released.json holds" if is_exact else "The test figures follow from"
+            self.prove(
+                f"{subject} what {len(released.sites)} sites signed."
+                if released.sites
+                else "The run claims no test figures from its sites.",
+                figures.signed_histograms(plan, released),
+                figures.summed_histograms(plan, released),
+                figures.reported_figures(plan, released, summary),
+            )
+            if is_exact:
+                self.limits.append("A simulation's exact test figures, which come from its images.")
+            left_out = [site.name for site in plan.members if site.trains and site.name not in released.sites]
+            if left_out and summary.status == "completed" and not plan.settings.survey:
+                self.limits.append(f"Why the test figures lack the histograms of {left_out}.")
 
     def check_anchors(self, marks: Sequence[Mark], chains: Chains, node: Node | None) -> None:
         if not marks:

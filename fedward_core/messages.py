@@ -1,13 +1,14 @@
 """Everything that the coordinator and a site say to each other, and its form as a Flower message."""
 
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from pydantic import Field, ValidationError
 
 from fedward_core.errors import IntegrityError
 from fedward_core.pairing import MaskKey
+from fedward_core.released import Histograms, MaskedHistograms
 from fedward_core.schema import Schema
 from fedward_core.versions import RoundTerms
 
@@ -108,12 +109,8 @@ class Reply(Schema):
     epsilon: float | None = None
     """What the study has cost the site's patients so far."""
     keys: dict[str, SealedKeys] | None = None
-    histograms: dict[str, list[float]] | None = None
-    """Noised test metrics, by what was scored."""
-    masked_histograms: dict[str, list[Annotated[int, Field(ge=0, lt=2**64)]]] | None = None
-    """The same, as a part of a masked sum."""
-    noise_share: Annotated[float, Field(ge=0, le=1)] = 0
-    """The part of that sum's noise that the site added. It follows from whose keys the site has confirmed."""
+    histograms: Histograms | None = None
+    masked_histograms: MaskedHistograms | None = None
     mask_key: MaskKey | None = None
     loading: bool = False
     """The site has joined, and is still extracting features. How far it has come stays at the site."""

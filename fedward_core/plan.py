@@ -65,8 +65,8 @@ class Plan(Schema):
     So a setting that a later release adds does not change the id of a study that is under way or done.
     """
 
-    format: Literal[1, 2] = 1
-    """Format 2 has masks and tags. A plan of format 1 keeps running as its members approved it."""
+    format: Literal[1, 2, 3] = 1
+    """Format 2 has masks and tags, and 3 signed test histograms. An older plan keeps running as it was approved."""
     salt: Hex32
     """Random, so that no two studies share an id and no reader of the ledger can guess the plan."""
     settings: StudySettings
@@ -78,6 +78,8 @@ class Plan(Schema):
     """Members that amendments brought in. A quorum of hospitals admits each on the ledger."""
     rehearsal: bool = False
     """Sites use generated images, and nothing is charged to their budgets."""
+    simulated: bool = False
+    """One operator plays every party, so the summary may hold exact figures. A real site refuses such a plan."""
     contract: Literal[1, 2] = 1
     """The version of the ledger's contract. Only plans that release 0.1 issued have version 1."""
 
@@ -89,16 +91,18 @@ class Plan(Schema):
         founders: Sequence[Member],
         *,
         rehearsal: bool = False,
+        simulated: bool = False,
         dealer: DealerParty | None = None,
     ) -> Self:
         party = Party(address=coordinator.address, public_key=coordinator.public_key)
         values = {
             "salt": secrets.token_hex(32),
-            "format": 2,
+            "format": 3,
             "coordinator": party,
             "founders": [member.model_dump() for member in founders],
             "added": [],
             "rehearsal": rehearsal,
+            "simulated": simulated,
             "contract": 2,
         }
         values |= {"dealer": dealer} if dealer else {}

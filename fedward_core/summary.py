@@ -3,17 +3,14 @@
 from pathlib import Path
 from typing import Final, Literal, Self, get_args
 
-import numpy as np
 from pydantic import Field
 
-from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
 from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
 from fedward_core.schema import Schema
 from fedward_core.scores.estimates import Interval
-from fedward_core.scores.noised import score_released
 from fedward_core.scores.sheet import Scores
 from fedward_core.unit import Unit
 
@@ -143,63 +140,3 @@ class Summary(Schema):
 
     def save(self, run: Path) -> None:
         write_atomically(RunFolder(run).summary_file, self.model_dump_json(indent=2))
-
-
-class ReleasedSum(Schema):
-    """Test histograms that were summed under masks, with shared noise."""
-
-    sites: tuple[str, ...]
-    deviation: float
-    """Of the noise in each cell."""
-    histograms: dict[str, list[float]]
-    """By what was scored."""
-
-
-class Released(Schema):
-    """`released.json`: the noised test histograms that the sites sent."""
-
-    format: Literal[1, 2] = 2
-    histograms: dict[str, dict[str, list[float]]]
-    """By site and by what was scored. Empty if the sites shared their noise."""
-    total: ReleasedSum | None = None
-    """Where the sites shared their noise, this one sum is all that exists."""
-
-    @classmethod
-    def load(cls, run: Path) -> Self:
-        path = RunFolder(run).released_file
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else cls(histograms={})
-
-    def save(self, run: Path) -> None:
-        write_atomically(RunFolder(run).released_file, self.model_dump_json())
-
-    @property
-    def sites(self) -> tuple[str, ...]:
-        """Whose histograms it holds."""
-        return self.total.sites if self.total else tuple(self.histograms)
-
-    def summed(self, scored: str, sites: list[str] | None = None) -> np.ndarray | None:
-        if self.total:
-            is_whole = sites is None or set(sites) >= set(self.total.sites)
-            return (
-                np.array(self.total.histograms[scored])
-                if is_whole and scored in self.total.histograms
-                else None
-            )
-        parts = [
-            by[scored] for site, by in self.histograms.items() if scored in by and site in (sites or [site])
-        ]
-        return np.sum(parts, axis=0) if parts else None
-
-    def scores(self, plan: Plan, scored: str, sites: list[str] | None = None) -> Scores | None:
-        """The figures of `sites` together, by default of all. None if none of them released `scored`."""
-        if (summed := self.summed(scored, sites)) is None:
-            return None
-        if self.total:
-            return score_released(plan.task, summed, self.total.deviation)
-        # A site's rows share one release, whose noise grows with their number.
-        rows = sum(
-            len(by) for site, by in self.histograms.items() if scored in by and site in (sites or [site])
-        )
-        release = Schedule(plan).single_release(clip=plan.task.histogram_sensitivity)
-        noise = release.noise_multiplier * release.clip * rows**0.5 if release else 0.0
-        return score_released(plan.task, summed, noise)

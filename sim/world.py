@@ -75,6 +75,7 @@ def create(settings: SimulationSettings, given: GivenData | None = None) -> Path
                 ).model_copy(update={"unlabelled": unlabelled[share.site]})
                 for home, share in zip(homes, dealt.shares, strict=True)
             ],
+            simulated=True,
         )
         plan = pin_models(plan, homes[0].weights)
         check_plan(plan, homes[0].weights)

@@ -9,8 +9,9 @@ from contracts import evidence
 from contracts.signed_summary import save_signed
 from fedward_core.errors import FedwardError
 from fedward_core.events import Event, EventLog
+from fedward_core.released import Released
 from fedward_core.state import StudyState
-from fedward_core.summary import BALANCED, FEDERATED, Ensemble, Figures, Privacy, Released, Summary
+from fedward_core.summary import BALANCED, FEDERATED, Ensemble, Privacy, Summary
 from strategies.study import Interrupted, Study
 
 _CANCELLED = "The study was cancelled."
@@ -66,11 +67,6 @@ def _record(study: Study, seconds: float, error: str | None = None) -> None:
     """Write the evidence and the summary, from the ledger and the sites' noised metrics."""
     plan, ledger = study.plan, study.ledger
     released, weights = Released.load(study.files.path), ledger.final_weights()
-
-    def figures(scored: str) -> Figures | None:
-        scores = released.scores(plan, scored)
-        return Figures.of(scores, plan.settings.classes) if scores else None
-
     last_final = [
         max((version.round for version in ledger.versions(group) if version.final), default=0)
         for group in plan.training_groups
@@ -82,8 +78,8 @@ def _record(study: Study, seconds: float, error: str | None = None) -> None:
         study=plan.study_id,
         rounds_completed=min(last_final, default=0),
         models={group: model for group in plan.groups if (model := ledger.published_model(group))},
-        test=figures(FEDERATED),
-        test_balanced_rule=figures(BALANCED),
+        test=released.figures(plan, FEDERATED),
+        test_balanced_rule=released.figures(plan, BALANCED),
         privacy=Privacy.of(plan, max(ledger.epsilons().values(), default=0.0)),
         ensemble=Ensemble(weights=dict(zip(plan.groups, weights.weights, strict=True))) if weights else None,
         generated_data=plan.rehearsal,

@@ -18,7 +18,8 @@ from fedward_core.data.images import read_images
 from fedward_core.errors import ModelError, StudyError
 from fedward_core.guarantee import Guarantee
 from fedward_core.inputs import input_for
-from fedward_core.summary import FEDERATED, Released
+from fedward_core.released import Released
+from fedward_core.summary import FEDERATED
 from fedward_core.training.hardware import FLOAT32_CPU, Hardware
 from tests.support.hospitals import hospital_table
 from tests.support.plans import plan_of

@@ -13,7 +13,8 @@ from fedward_core.events import Event
 from fedward_core.guarantee import Guarantee
 from fedward_core.inputs import input_for
 from fedward_core.plan import Plan
-from fedward_core.summary import Released, Summary
+from fedward_core.released import Released
+from fedward_core.summary import Summary
 
 if TYPE_CHECKING:
     from clients.global_model import FinishedModel

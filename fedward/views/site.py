@@ -16,7 +16,7 @@ from fedward_core.folders import StudyFolder
 from fedward_core.guarantee import Guarantee
 from fedward_core.logs import newest_first
 from fedward_core.plan import Plan
-from fedward_core.summary import Released
+from fedward_core.released import Released
 
 if TYPE_CHECKING:
     from clients.global_model import FinishedModel

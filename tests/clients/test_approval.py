@@ -8,6 +8,7 @@ import pytest
 from clients import approval
 from clients.standing import end_study, require_in_force
 from fedward_core.errors import DataError, PolicyError
+from fedward_core.identity import Identity
 from fedward_core.plan import Plan
 from tests.support.homes import GRADIENTS, Desk
 from tests.support.plans import member
@@ -17,7 +18,7 @@ COORDINATOR = (*GRADIENTS, "privacy.noise=coordinator")
 
 
 def as_issued_by_0_1(plan):
-    values = plan.model_dump(exclude_unset=True, exclude={"contract"})
+    values = plan.model_dump(exclude_unset=True, exclude={"contract", "simulated"})
     return Plan.parse(values | {"format": 1}, source="test")
 
 
@@ -131,3 +132,18 @@ def test_weights_that_the_coordinator_hands_over_need_no_host_once_they_are_here
     desk.home.weights.mkdir()
     (desk.home.weights / f"{'a' * 64}.safetensors").touch()
     require_in_force(desk.home, plan, plan.members[0])
+
+
+def test_coordinator_cannot_escape_the_check_of_test_figures_by_the_form_of_its_plan(desk):
+    def of_format_2(plan):
+        return Plan.parse(
+            plan.model_dump(exclude_unset=True, exclude={"simulated"}) | {"format": 2}, source="test"
+        )
+
+    with pytest.raises(PolicyError, match="issue it again"):
+        desk.approve(plan=of_format_2(desk.plan()))
+    with pytest.raises(PolicyError, match="a simulation's"):
+        desk.approve(plan=desk.plan(simulated=True))
+    under_way = of_format_2(Plan.issue(desk.plan().settings, Identity.generate(), desk.others))
+    desk.approve(plan=under_way.amended([desk.home.card(100, unit="patient")]))
+    assert desk.home.studies() == [under_way.study_id]

@@ -101,8 +101,10 @@ def test_counts_and_metrics_are_noised_and_charged(one_site):
     assert np.std(counts) / COUNT_STEPS == pytest.approx(noise * site.schedule.grid.sensitivity, rel=0.25)
     assert site.epsilon == pytest.approx(0.1, rel=0.01)
     forget_releases(site)
-    histograms = releases.test_histograms(site, [np.ones((images["test"], 4)) / 4] * 4)
-    assert histograms.std() == pytest.approx(noise * 2 * site.plan.task.histogram_sensitivity, rel=0.2)
+    rows = releases.test_histograms(site, dict.fromkeys("abcd", np.ones((images["test"], 4)) / 4)).rows
+    assert np.std(list(rows.values())) == pytest.approx(
+        noise * 2 * site.plan.task.histogram_sensitivity, rel=0.2
+    )
     assert site.epsilon == pytest.approx(0.1, rel=0.01)
 
 

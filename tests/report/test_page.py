@@ -11,7 +11,8 @@ from clients.results import CurvePoint, Scored
 from fedward import Run
 from fedward.report.terminal import print_results
 from fedward_core.errors import StudyError
-from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Privacy, Released, Summary
+from fedward_core.released import Released
+from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, Privacy, Summary
 from sim import outcome
 from tests.support.hospitals import CLASSES, HOSPITALS, SCRIPT
 from tests.support.plans import plan_of

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from fedward import Run, cli
+from fedward_core.summary import FEDERATED
 
 
 def unpacked(version, folder):
@@ -46,6 +47,23 @@ def test_masked_run_with_shared_noise_opens_whole(tmp_path):
     predictions = run.predict(tmp_path / "tile.png")
     np.testing.assert_allclose(predictions.probabilities, [[0.9278, 0.0363, 0.0312, 0.0047]], atol=0.02)
     assert "92.6%" in run.report().read_text()
+
+
+def test_run_with_signed_test_histograms_opens_whole(tmp_path):
+    run = unpacked(3, tmp_path)
+    assert run.plan.study_id.startswith("46450b96b36b3cab")
+    assert run.audit().faults == ()
+    assert "released.json holds what 3 sites signed." in run.audit().proved
+    # The audit computes a coordinator's figures again, so a change to these would fail stored runs.
+    noised = run.view.released().figures(run.plan, FEDERATED)
+    assert (noised.images, noised.accuracy, noised.left_out) == (17, None, ("fat", "lymphocytes", "stroma"))
+    assert noised.recall["tumour"] == pytest.approx(0.6719195)
+    assert noised.recall_intervals["tumour"] == pytest.approx((0.2199108, 1))
+    assert run.home.budget.spent()[run.plan.study_id] == pytest.approx((7.995358, 1e-5))
+    assert np.abs(run.model(1)[1].state.weights).sum() == pytest.approx(97.12, abs=0.01)
+    predictions = run.predict(tmp_path / "tile.png")
+    np.testing.assert_allclose(predictions.probabilities, [[0.8639, 0.0556, 0.0740, 0.0066]], atol=0.02)
+    assert "88.9%" in run.report().read_text()
 
 
 def test_audit_command_exits_non_zero_and_names_what_was_altered(run, capsys):

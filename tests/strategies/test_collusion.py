@@ -24,7 +24,7 @@ from fedward_core.errors import IntegrityError, PolicyError, StaleError
 from fedward_core.he import masks
 from fedward_core.he.masks import Mask
 from fedward_core.he.wire import read_header
-from fedward_core.histogram_sum import HistogramSum
+from fedward_core.histogram_sum import SUMMED, HistogramSum, histogram_mechanism
 from fedward_core.identity import Identity
 from fedward_core.pairing import MaskKey, pairing_of
 from fedward_core.plan import Plan
@@ -232,14 +232,22 @@ def test_test_histograms_exist_only_as_one_sum(coalition, protected, monkeypatch
 
     def part(site, keys):
         uniform = np.full((len(site.catalogue.split("test")), 4), 0.25)
-        return releases.masked_test_histograms(site, [uniform, uniform], keys)
+        return releases.masked_test_histograms(site, dict.fromkeys(SUMMED, uniform), keys)
 
-    total, parts = HistogramSum(study.study.plan, keys), [part(site, keys) for site in study.sites]
-    assert (np.abs(total.total(parts[:-1])).max() > 1e6) == protected
+    def total_of(sites):
+        total = HistogramSum(study.study.plan, keys).total(
+            {site.member.name: part(site, keys) for site in sites}
+        )
+        return np.array(list(total.histograms.values())), total.deviation
+
+    noised, deviation = total_of(study.sites)
+    assert (np.abs(total_of(study.sites[:-1])[0]).max() > 1e6) == protected
+    mechanism = histogram_mechanism(study.study.plan, 2)
+    assert deviation == pytest.approx(mechanism.noise_multiplier * mechanism.clip * (5 / 3) ** 0.5)
     with monkeypatch.context() as patch:
         patch.setattr(randomness, "gaussian", np.zeros)
         list(map(forget_releases, study.sites))
-        exact = total.total([part(site, keys) for site in study.sites])
-    assert np.std(total.total(parts) - exact) == pytest.approx(total.deviation(2, shares=5 / 3), rel=0.25)
+        exact = total_of(study.sites)[0]
+    assert np.std(noised - exact) == pytest.approx(deviation, rel=0.25)
     with pytest.raises(StaleError):
         part(study.sites[0], study.mask_keys(study.sites[:4]))
