@@ -1,5 +1,6 @@
 """The site's SuperNode, and its executor: each message goes to the installed ClientApp, in this process."""
 
+import os
 import secrets
 import threading
 from contextlib import ExitStack
@@ -82,5 +83,5 @@ class SuperNode:
             *("--isolation", "process", "--superexec-auth-secret-file", scratch / "secret"),
             *("--host", "127.0.0.1", "--port", str(self._port)),
         ]
-        env = isolation.environment(scratch) | {"FLWR_HOME": str(scratch)}
+        env = os.environ | isolation.switches() | {"FLWR_HOME": str(scratch)}
         return self._running.enter_context(kept(command, log=self._home.folder / "flower.log", env=env))
