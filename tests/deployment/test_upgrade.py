@@ -1,21 +1,19 @@
-"""A consortium of release 0.1, with a finished study and a running one, upgrades by the manual's steps."""
+"""A consortium of an earlier release, with a finished study and a running one, upgrades by the manual's steps."""
 
 import csv
-import io
+import os
 import subprocess
-import sys
-import tarfile
+from pathlib import Path
 
 import pytest
 
 from deployment.link.cards import spelled
 from fedward_core.events import EventLog
 from fedward_core.state import StudyState
-from tests.support.deployment import JOINT, ROOT, wait_for
+from tests.support.deployment import JOINT, wait_for
 
 pytestmark = [pytest.mark.deployment, pytest.mark.slow, pytest.mark.xdist_group("deployment")]
 
-RELEASE = "65197a5"
 SITES = ("north", "south")
 COMMANDS = """
 import os, shlex, sys
@@ -28,23 +26,25 @@ for line in sys.stdin:
 
 
 @pytest.fixture
-def released(tmp_path):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip("It takes the project's git history.")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "released", filter="data")
-    return tmp_path / "released"
+def released():
+    """The programs of the environment that has the earlier release, with its own Python and libraries."""
+    if "FEDWARD_EARLIER" not in os.environ:
+        pytest.skip("Set FEDWARD_EARLIER to an environment that has an earlier release.")
+    return Path(os.environ["FEDWARD_EARLIER"]).absolute() / "bin"
 
 
 def test_nothing_is_lost_and_the_running_study_finishes(own_consortium, released):
-    consortium, today = own_consortium, own_consortium.env
-    consortium.env = today | {"PYTHONPATH": str(released)}
+    consortium, today = own_consortium, (own_consortium.program, own_consortium.env)
+    consortium.program, consortium.env = released / "fedward", consortium.env | {"PYTHONPATH": ""}
 
     def old(*commands):
         lines = "".join(f"{consortium.desk(party)} {line}\n" for party, line in commands)
         subprocess.run(
-            [sys.executable, "-P", "-c", COMMANDS], input=lines, text=True, env=consortium.env, check=True
+            [released / "python", "-P", "-c", COMMANDS],
+            input=lines,
+            text=True,
+            env=consortium.env,
+            check=True,
         )
 
     def approvals(study):
@@ -62,10 +62,12 @@ def test_nothing_is_lost_and_the_running_study_finishes(own_consortium, released
         *(("hub", f"coordinator admit hub {consortium.desk(site)}/card.json") for site in SITES),
         ("hub", f"coordinator issue hub done {JOINT} rounds=1 privacy.epsilon=2"),
         ("hub", f"coordinator issue hub midway {JOINT} rounds=5 privacy.epsilon=4"),
+        ("hub", f"coordinator issue hub queued {JOINT} rounds=1 privacy.epsilon=1"),
     )
     for site in SITES:
         policy = consortium.home(site).folder / "site.yaml"
-        policy.write_text(policy.read_text().replace("min_hospitals: 3", "min_hospitals: 2"))
+        text = policy.read_text().replace("min_hospitals: 3", "min_hospitals: 2")
+        policy.write_text(text.replace("narrowest_unit: patient", "narrowest_unit: image"))
     old(*approvals("done"), *approvals("midway"))
     for party in ("hub", *SITES):
         consortium.start(party)
@@ -79,7 +81,7 @@ def test_nothing_is_lost_and_the_running_study_finishes(own_consortium, released
     old(("north", "predict home images/benign --study done --out before.csv"))
     made_before = {path.name for path in (consortium.run("midway") / "store").iterdir()}
 
-    consortium.env = today
+    consortium.program, consortium.env = today
     for party in ("hub", *SITES):
         consortium.start(party)
     for study in ("done", "midway"):
@@ -97,12 +99,14 @@ def test_nothing_is_lost_and_the_running_study_finishes(own_consortium, released
     before, after = (predictions(consortium.desk("north") / f"{name}.csv") for name in ("before", "after"))
     assert after == pytest.approx(before, abs=1e-5)
 
-    # The data names no patients, so the changelog has the sites say that they accept that.
+    # The data names no patients, and sites that come from 0.1 have not yet accepted that.
     for site in SITES:
         consortium.allow(site, narrowest_unit="image")
     consortium.issue("next", f"{JOINT} rounds=1")
-    consortium.approve("next")
-    consortium.assert_sound("next")
+    # A plan of 0.1 that nobody approved must be issued again.
+    for study in ("next",) if consortium.plan("queued").format == 1 else ("queued", "next"):
+        consortium.approve(study)
+        consortium.assert_sound(study)
 
 
 def predictions(path):

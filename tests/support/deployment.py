@@ -59,7 +59,7 @@ class Consortium(ExitStack):
     def __init__(self, folder, host="127.0.0.1", prefixes=None):
         super().__init__()
         self.folder, self.address, self.prefixes = folder, f"{host}:{free_port()}", prefixes or {}
-        self.hub, self._keepers = folder / "hub" / "hub", {}
+        self.hub, self._keepers, self.program = folder / "hub" / "hub", {}, program("fedward")
         (faults := folder / "faults").mkdir()
         (faults / "sitecustomize.py").write_text(
             f"from tests.support.faults import arm\narm({str(faults)!r})"
@@ -107,7 +107,7 @@ class Consortium(ExitStack):
         line = line or (
             f"coordinator start hub --listen {self.address}" if party == "hub" else "site start home"
         )
-        command = [*self.prefixes.get(party, ()), program("fedward"), *shlex.split(line)]
+        command = [*self.prefixes.get(party, ()), self.program, *shlex.split(line)]
         log = self.folder / f"{party}.log"
         listening = log.read_text().count("listens") if log.exists() else 0
         with chdir(self.desk(party)):
