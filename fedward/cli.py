@@ -1,8 +1,10 @@
 """The `fedward` command. Each command imports what it needs only once it runs."""
 
 import argparse
+import atexit
 import gc
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ from fedward_core.errors import FedwardError
 from fedward_core.text import printable
 
 INTERRUPTED = 130
+_STDERR = 2
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -54,7 +57,12 @@ def main() -> NoReturn:
     # Importing PyTorch makes a million objects that live for good. Searching them for garbage, while they are
     # made and again at exit, would take about a second.
     gc.set_threshold(100_000, 20, 100)
+    atexit.register(_silence_teardown)  # Registered first, so it runs after the command's own handlers.
     status = run()
-    if "triton" not in sys.modules:  # timm brings it in, and it would list its frozen objects as leaks.
-        gc.freeze()
+    gc.freeze()
     sys.exit(status)
+
+
+def _silence_teardown() -> None:
+    """Triton, which timm brings in, would list its frozen objects as leaks while Python shuts down."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), _STDERR)

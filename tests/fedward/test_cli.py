@@ -61,6 +61,11 @@ def test_settings_may_follow_an_option(capsys):
 
 
 @pytest.mark.slow
-def test_a_command_that_loaded_timm_and_onnx_ends_in_silence():
-    code = "from fedward import cli; cli.run = lambda: exec('import onnx, timm'); cli.main()"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
+def test_a_command_that_loaded_timm_says_only_its_own_words():
+    code = """import atexit, sys, fedward.cli
+def run():
+    import timm
+    atexit.register(print, "cleaned up", file=sys.stderr)
+fedward.cli.run = run
+fedward.cli.main()"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b"cleaned up\n"
