@@ -45,6 +45,6 @@ def noise_warning(sites: Sequence[Site], parameters: int) -> str | None:
     ]:
         return (
             f"At ε = {epsilon:g} a class calls for about {needed:,.0f} training {unit}s. "
-            f"Expect the model to miss much of {listed(rare)}, with fewer."
+            f"Expect the model to miss many cases of each class that has fewer: {listed(rare)}."
         )
     return None
