@@ -131,10 +131,13 @@ def count(site: Site, _: Count, __: bytes | None) -> Answer:
 
 
 def agree(site: Site, instruction: Agree, _: bytes | None) -> Answer:
-    published = site.ledger.counts()
+    grid = site.schedule.grid
+    published = {name: counts for name, counts in site.ledger.counts().items() if counts.shape == grid.shape}
     if not instruction.sites or len(set(instruction.sites) & set(published)) != len(instruction.sites):
-        raise IntegrityError("The coordinator names counts that are not on the ledger.")
-    weights = site.schedule.grid.choose([published[name] for name in instruction.sites])
+        raise IntegrityError(
+            "The coordinator names counts that are not on the ledger, or do not fit the plan."
+        )
+    weights = grid.choose([published[name] for name in instruction.sites])
     site.ledger.attest_weights(weights, list(prediction.model_ids(site).values()), instruction.sites)
     return Answer(_reply(site))
 

@@ -3,6 +3,7 @@
 from flwr.serverapp import Grid
 
 from fedward_core.aggregation import aggregation_of
+from fedward_core.dp.schedule import Schedule
 from fedward_core.messages import Agree, Count
 from strategies import patience
 from strategies.base import StudyStrategy
@@ -35,7 +36,7 @@ class HierarchicalEnsemble(StudyStrategy):
         """
         study = self.study
         trainers = tuple(member for member in study.plan.members if member.trains)
-        counted = set(study.ledger.counts())
+        counted = self._counted()
 
         def uncounted() -> str:
             # Weights tuned without a hospital's patients would be passed off as everyone's.
@@ -46,11 +47,16 @@ class HierarchicalEnsemble(StudyStrategy):
             self._hand_over_models(exchange, hurried=not attempt)
             missing = [site for site in study.present(trainers) if site.name not in counted]
             exchange.ask(study.message(Count(route=study.route(site))) for site in missing)
-            counted = set(study.ledger.counts())
+            counted = self._counted()
             # A site that failed gets a second chance.
             if not uncounted() and (attempt or not exchange.failures):
                 break
         return tuple(sorted(counted))
+
+    def _counted(self) -> set[str]:
+        """The sites with usable counts on the ledger. Counts of another shape would stop every other site."""
+        shape = Schedule(self.study.plan).grid.shape
+        return {site for site, counts in self.study.ledger.counts().items() if counts.shape == shape}
 
     def _agree(self, exchange: Exchange, counted: tuple[str, ...]) -> None:
         """Each hospital picks the best weights from the published counts (Stephanie et al., Algorithm 6)."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from clients import model_choice, prediction, serving
+from clients import model_choice, prediction, releases, serving
 from clients.results import Outcome, Scored
 from fedward import cli
 from fedward.answering import ModelInUse
@@ -193,3 +193,18 @@ def test_an_adapted_ensemble_asks_nobody_new_and_only_a_sites_own_model_can_be_e
         study.export(tmp_path / "model", model="adapted")
     with pytest.raises(StudyError, match="Add --model alone"):
         HeatMapper(ModelInUse(site_of(run), "shared", None), tmp_path / "maps")
+
+
+def test_counts_of_the_wrong_shape_cost_only_their_own_site(tmp_path, monkeypatch):
+    honest = releases.tuning_counts
+
+    def faulty(site, probabilities):
+        counts = honest(site, probabilities)
+        return counts[:-1] if site.member.name == "hospital-1-b" else counts
+
+    monkeypatch.setattr(releases, "tuning_counts", faulty)
+    sites = ("partition.hospitals=2", "partition.sites_per_hospital=2")
+    run = Run(run_study(tmp_path, "ensemble.models=[lenet]", *sites, "rounds=1", "data.generated=160"))
+    result = run.audit()
+    assert (run.summary.status, result.faults) == ("completed", ())
+    assert "Why the counts of ['hospital-1-b'] were left out of the ensemble weights." in result.limits
