@@ -8,7 +8,6 @@ from clients.site import Site
 from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
 from fedward_core.fitting.decision import Calibration, Target
-from fedward_core.folders import StudyFolder
 from fedward_core.schema import Schema, nearest
 from fedward_core.scores.exact import Answered
 from fedward_core.summary import ModelName
@@ -52,4 +51,4 @@ def clear_calibration(site: Site, model: ModelName) -> None:
 
 
 def _path(site: Site, model: ModelName) -> Path:
-    return StudyFolder(site.folder).own_models / f"calibration-{model}.json"
+    return site.files.own_models / f"calibration-{model}.json"

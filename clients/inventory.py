@@ -71,13 +71,8 @@ class Inventory:
             if not seen.fault and (image not in known or known[image][0] == seen.digest):
                 known[image] = (seen.digest, inspector.stamps[image])
             else:
-                change = (
-                    "has changed"
-                    if seen.digest
-                    else "cannot be read"
-                    if inspector.stamps[image]
-                    else "is gone"
-                )
+                unreadable = "cannot be read" if inspector.stamps[image] else "is gone"
+                change = "has changed" if seen.digest else unreadable
                 problems.append(
                     Problem(place, f"image {change}", f"{record.row}: {name_of(image)} {change}.")
                 )

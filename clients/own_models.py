@@ -19,7 +19,6 @@ from fedward_core.errors import StudyError
 from fedward_core.files import write_atomically
 from fedward_core.fitting import network
 from fedward_core.fitting.ridge import LinearLayer, Refitter
-from fedward_core.folders import StudyFolder
 from fedward_core.models.classifier import Classifier
 from fedward_core.summary import ADAPTED, ALONE
 
@@ -141,7 +140,7 @@ def _finished(site: Site, blueprint: Blueprint, state: State) -> FinishedModel:
 
 def path_for(site: Site, name: str) -> Path:
     """Where the site keeps a fit. The name follows its images, so a patient who withdraws leaves the fit too."""
-    return StudyFolder(site.folder).own_models / f"{name}-{images_digest(site)}.json"
+    return site.files.own_models / f"{name}-{images_digest(site)}.json"
 
 
 def images_digest(site: Site) -> str:

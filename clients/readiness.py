@@ -15,7 +15,7 @@ _PAUSE_FACTOR = 10
 
 
 def require_current_home(site: Site) -> None:
-    """Compare the budget with what the site has signed on the ledger. Once will do, as a restore means a restart."""
+    """Compare the budget with what the site has signed on the ledger, once: a restore also restarts the site."""
 
     def compare() -> None:
         signed = own_records(site.rpc, site.identity.address)

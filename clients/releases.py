@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from clients.budget.accounts import COUNTS, round_release
 from clients.drafts import Draft
 from clients.global_model import encoding_for
 from clients.local_data import model_of, trainer_of
@@ -29,13 +30,15 @@ from fedward_core.store import digest_of
 from fedward_core.tuning import COUNT_STEPS
 from fedward_core.versions import RoundTerms, Update
 
+_TEST_METRICS = "test metrics"
+"""The test split has one release, whether it goes out whole or as a part of a sum."""
 _OUT_OF_RANGE = digest_of(b"")
 """Refusing an out-of-range value reveals something about the noised result, so a retry may not draw new noise."""
 
 
 def prepare_update(site: Site, terms: RoundTerms, state: State) -> None:
     """Do a round's local work and keep the result, so that the site can say that it is ready."""
-    name, mechanism = _round_release(site, terms)
+    name, mechanism = _name_and_mechanism(site, terms)
     if (answered := _answer_to(site, name, "train")) is not None:
         if Update.from_bytes(answered).terms.without_members() != terms:
             raise StaleError(f"The site has answered round {terms.round} on other terms.")
@@ -68,7 +71,7 @@ def update(site: Site, terms: RoundTerms, mask_keys: Mapping[str, MaskKey], stat
             ),
         ).to_bytes()
 
-    name, mechanism = _round_release(site, terms)
+    name, mechanism = _name_and_mechanism(site, terms)
     content = _once(site, name, "train", mechanism, compute)
     if Update.from_bytes(content).terms != terms:
         raise StaleError(f"The site has answered round {terms.round} on other terms.")
@@ -87,7 +90,7 @@ def tuning_counts(site: Site, probabilities: Callable[[], np.ndarray]) -> np.nda
             np.rint(_noised(counts, mechanism).astype(np.float64) * COUNT_STEPS).astype(np.int64)
         )
 
-    return np.load(io.BytesIO(_once(site, "tuning counts", "val", mechanism, compute)))
+    return np.load(io.BytesIO(_once(site, COUNTS, "val", mechanism, compute)))
 
 
 def test_histograms(site: Site, probabilities: Mapping[str, np.ndarray]) -> Histograms:
@@ -97,7 +100,7 @@ def test_histograms(site: Site, probabilities: Mapping[str, np.ndarray]) -> Hist
     def compute() -> bytes:
         return _to_bytes(_noised(_histograms(site, list(probabilities.values()), mechanism), mechanism))
 
-    rows = np.load(io.BytesIO(_once(site, "test metrics", "test", mechanism, compute)))
+    rows = np.load(io.BytesIO(_once(site, _TEST_METRICS, "test", mechanism, compute)))
     return Histograms(rows=dict(zip(probabilities, rows.tolist(), strict=True))).signed(
         site.plan, site.identity
     )
@@ -115,7 +118,7 @@ def masked_test_histograms(
         part = total.part(rows, site.member.name, *_secrets_for(site, mask_keys))
         return pairing + part.signed(site.plan, site.identity).model_dump_json().encode()
 
-    content = _once(site, "test metrics", "test", mechanism, compute)
+    content = _once(site, _TEST_METRICS, "test", mechanism, compute)
     if not content.startswith(pairing):
         raise StaleError("The site has given its test metrics for a sum over other sites.")
     return MaskedHistograms.model_validate_json(content.removeprefix(pairing))
@@ -159,10 +162,10 @@ def _charged(site: Site, name: str, split: str, mechanism: Mechanism | None) -> 
         raise
 
 
-def _round_release(site: Site, terms: RoundTerms) -> tuple[str, Mechanism | None]:
+def _name_and_mechanism(site: Site, terms: RoundTerms) -> tuple[str, Mechanism | None]:
     if terms.round not in site.schedule.rounds or not site.member.trains:
         raise PolicyError(f"The plan has no round {terms.round} for this site.")
-    return f"round {terms.round}", kind_of(site.plan, terms).mechanism(site.member, terms.round)
+    return round_release(terms.round), kind_of(site.plan, terms).mechanism(site.member, terms.round)
 
 
 def _draft(site: Site, terms: RoundTerms, state: State | None) -> Draft:

@@ -1,5 +1,6 @@
 """A JSON-RPC node: asking it, and having it mine a transaction exactly once."""
 
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -57,7 +58,7 @@ class Node:
 
     def ask_all(self, requests: Sequence[Request]) -> list[Any]:
         """The results of several requests, in as few round trips as nodes allow."""
-        batches = (requests[start : start + BATCH] for start in range(0, len(requests), BATCH))
+        batches = itertools.batched(requests, BATCH, strict=False)
         return [self._result(reply) for batch in batches for reply in self._post(batch)]
 
     def call(self, to: str, data: bytes, sender: str | None = None) -> bytes:

@@ -25,7 +25,7 @@ from strategies.tally import Tally
 
 
 class Round:
-    """It lasts over all attempts, since a masked round's members can never change once sites have answered."""
+    """One object serves all attempts at a round, since a masked round's members are fixed once sites answer."""
 
     def __init__(self, group: Group, number: int) -> None:
         self.group = group
@@ -147,7 +147,7 @@ class Round:
         return f"it has no good update from {', '.join(sorted(missing))}, and no partial sum can be opened"
 
     def _give_up_on_stale(self, stale: set[str], trainers: list[str]) -> str | None:
-        """If most sites could answer on these terms, the few that say they cannot are treated as its spoilers."""
+        """Some sites have answered this round on other terms. If they are a minority, they count as spoiling it."""
         attendance = self._study.attendance
         if len(stale) < len((self._tally.sites | self._ready) - stale):
             if any(attendance.spoiled[site] >= 2 for site in stale) and not self._suffice(

@@ -166,7 +166,10 @@ class Budget:
             _refuse_if_restored(database)
 
     def hold_back(self, reason: str) -> bool:
-        """Refuse every release until `resume`, and count each open study as spent in full. False if that was so."""
+        """Refuse every release until `resume`, and count each open study as spent in full.
+
+        Returns False if the home was held back already.
+        """
         with self._transaction() as database:
             if not database.execute(
                 "UPDATE home SET restored = ? WHERE restored IS NULL", (reason,)

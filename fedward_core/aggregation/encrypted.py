@@ -16,7 +16,7 @@ from fedward_core.versions import RoundTerms
 
 
 class CiphertextSum:
-    """It holds each upload to the size and bound that the plan gives its site."""
+    """A running sum that takes an upload only with the size and bound that the plan gives its site."""
 
     def __init__(self, encoding: Encoding, length: int) -> None:
         self._encoding = encoding

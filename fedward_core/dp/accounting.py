@@ -86,12 +86,15 @@ def _renyi_epsilon(steps: Counter[tuple[float, float]], delta: float) -> float:
     for order in sorted(_ORDERS, key=lambda order: order % 1 > 0):
         if epsilon_at(order, max(value for lower, value in known.items() if lower < order)) < best:
             known[order] = sum(
-                count * _divergence(rate, noise, order) for (rate, noise), count in steps.items()
+                count * divergence_of_step(rate, noise, order) for (rate, noise), count in steps.items()
             )
             best = min(best, epsilon_at(order, known[order]))
     return best
 
 
 @lru_cache(maxsize=2**16)
-def _divergence(rate: float, noise: float, order: float) -> float:
+def divergence_of_step(rate: float, noise: float, order: float) -> float:
+    """The Rényi divergence of one sampled Gaussian step."""
+    if noise <= 0:
+        return math.inf
     return float(analysis("rdp").compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=[order])[0])

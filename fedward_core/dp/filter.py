@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
+from fedward_core.dp.accounting import divergence_of_step
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.dp.opacus_analysis import analysis
 
@@ -34,7 +35,7 @@ class RenyiFilter:
     def cost(self, mechanisms: Iterable[Mechanism]) -> float:
         """The Rényi divergence of running all of `mechanisms` on the same patients."""
         return math.fsum(
-            each.steps * _cost_of_step(self.order, each.sample_rate, each.noise_multiplier)
+            each.steps * divergence_of_step(each.sample_rate, each.noise_multiplier, self.order)
             for each in mechanisms
             if each.steps
         )
@@ -46,13 +47,6 @@ class RenyiFilter:
     def capacity(self, limit: float) -> float:
         """The largest total cost at which ε is still at most `limit`."""
         return limit - _epsilon_of_no_cost(self.order, self.delta)
-
-
-@lru_cache(maxsize=4096)
-def _cost_of_step(order: float, rate: float, noise: float) -> float:
-    if noise <= 0:
-        return math.inf
-    return float(analysis("rdp").compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=[order])[0])
 
 
 @lru_cache(maxsize=256)

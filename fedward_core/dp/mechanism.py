@@ -11,7 +11,8 @@ from fedward_core.dp import randomness
 from fedward_core.errors import RangeError
 
 NARROWEST_SHARE = 16.0
-"""In integer steps. What rounding takes off a Gaussian this wide is independent of it to within e^-1000."""
+"""The least deviation of a share of the noise, in integer steps. From here up, a Gaussian's rounding error is
+independent of its value to within e^-1000."""
 
 
 @dataclass(frozen=True)

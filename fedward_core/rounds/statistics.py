@@ -46,7 +46,7 @@ class StatisticsRound(SumOverPatients):
         return sum_statistics(self.plan.task, examples.labels, weights, features)
 
     def carried(self, state: State) -> State:
-        """The step needs none. A plan of format 1 carries it anyway, to match answers that sites have saved."""
+        """This step needs no starting state. A plan of format 1 still carries it, as its sites' saved answers do."""
         return State() if self.plan.format >= 2 else self._training.carried(state)
 
     def values_of(self, model: Classifier) -> int:

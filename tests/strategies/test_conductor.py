@@ -13,9 +13,7 @@ from fedward_core.errors import LedgerError, StudyError
 from fedward_core.events import EventLog
 from fedward_core.messages import Agree, Count, Join, ShareKeys, SumScores
 from fedward_core.state import StudyState
-from sim import services
 from strategies import patience
-from strategies.conduct import conduct
 from strategies.encrypted import EncryptedAggregation
 from strategies.wiring import Wiring
 from tests.support.rounds import joined
@@ -23,6 +21,7 @@ from tests.support.studies import (
     ENSEMBLE,
     HEAD,
     LocalGrid,
+    conduct_once,
     create,
     deliver,
     finish,
@@ -42,12 +41,6 @@ def at_round(number, action):
         return deliver(message)
 
     return LocalGrid(courier)
-
-
-def conduct_once(run, grid=None):
-    with services.running(run):
-        conduct(grid or LocalGrid(), run, EventLog(run))
-    return StudyState.load(run)
 
 
 def test_paused_study_stays_paused_and_resumes_at_no_further_cost(tmp_path):

@@ -9,7 +9,6 @@ from clients import releases, verification
 from clients.pairs import Pairs
 from clients.refusals import Refusals
 from fedward.run import Run
-from fedward_core import messages
 from fedward_core.errors import IntegrityError, LedgerError, StudyError
 from fedward_core.he import tags, wire
 from fedward_core.he.packing import CIPHER_MODULUS, STEP
@@ -26,6 +25,7 @@ from tests.support.studies import (
     HEAD,
     JOINT,
     LocalGrid,
+    away,
     create,
     deliver,
     finish,
@@ -244,7 +244,7 @@ def test_site_may_drop_out_for_good_at_any_point(tmp_path, last_message):
             if len(delivered) >= last_message:
                 if len(delivered) == last_message:
                     deliver(message)  # Its last answer is lost.
-                return messages.answer(message, messages.Reply(site="hospital-4", refusal="unreachable"))
+                return away(message)
         return deliver(message)
 
     run = create(tmp_path, *FOUR, "rounds=2")

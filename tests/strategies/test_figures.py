@@ -10,8 +10,6 @@ from clients import releases
 from contracts import figures
 from contracts.audit import audit
 from contracts.signed_summary import save_signed
-from fedward_core import messages
-from fedward_core.events import EventLog
 from fedward_core.folders import SimulationFolder
 from fedward_core.histogram_sum import HistogramSum
 from fedward_core.identity import Identity
@@ -19,9 +17,16 @@ from fedward_core.messages import SumScores
 from fedward_core.plan import Plan
 from fedward_core.released import Histograms, Released
 from fedward_core.summary import BALANCED, FEDERATED, Summary
-from sim import services
-from strategies.conduct import conduct
-from tests.support.studies import HEAD, LocalGrid, create, deliver, instruction_of, notes_of, restart_sites
+from tests.support.studies import (
+    HEAD,
+    LocalGrid,
+    away,
+    conduct_once,
+    create,
+    deliver,
+    instruction_of,
+    notes_of,
+)
 
 pytestmark = pytest.mark.xdist_group("figures")
 FOUR = (*HEAD, "partition.hospitals=4", "rounds=1", "data.generated=300")
@@ -36,12 +41,8 @@ def issued(folder, *overrides):
         return create(folder, *FOUR, *overrides)
 
 
-def conducted(run, courier=deliver):
-    try:
-        with services.running(run):
-            conduct(LocalGrid(courier), run, EventLog(run))
-    finally:
-        restart_sites(run)
+def conducted(run, grid=None):
+    conduct_once(run, grid)
     return run
 
 
@@ -184,14 +185,14 @@ def test_sum_survives_a_restart_of_the_coordinator(tmp_path, protected):
     def die_during_the_sum(message):
         instruction = instruction_of(message)
         if instruction.route.site == "hospital-4" and message.metadata.message_type.startswith("evaluate"):
-            return messages.answer(message, messages.Reply(site="hospital-4", refusal="unreachable"))
+            return away(message)
         if isinstance(instruction, SumScores) and instruction.route.site == "hospital-2":
             raise KeyboardInterrupt
         return deliver(message)
 
     run = issued(tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        conducted(run, die_during_the_sum)
+        conducted(run, LocalGrid(die_during_the_sum))
     if not protected:
         (run / "released.json").unlink()
     conducted(run)

@@ -11,6 +11,7 @@ from fedward_core import messages
 from fedward_core.events import EventLog
 from fedward_core.flower import local_messages
 from fedward_core.folders import RunFolder
+from fedward_core.state import StudyState
 from fl_app.client_app import app
 from fl_app.config import settings_from
 from sim import outcome, services, world
@@ -31,6 +32,12 @@ def deliver(message):
         run_id=1, node_id=message.metadata.dst_node_id, node_config={}, state=RecordDict(), run_config={}
     )
     return app(message, context)
+
+
+def away(message):
+    """The reply of a site that cannot do its part just now."""
+    site = instruction_of(message).route.site
+    return messages.answer(message, messages.Reply(site=site, refusal="unreachable"))
 
 
 def instruction_of(message):
@@ -70,12 +77,18 @@ def create(tmp_path, *overrides):
     return world.create(settings_from([*SMALL, f"out={tmp_path / 'run'}", *overrides]))
 
 
-def finish(run, grid=None):
+def conduct_once(run, grid=None):
+    """One start of the coordinator, with the summary as it writes it."""
     try:
         with services.running(run):
             conduct(grid or LocalGrid(), run, EventLog(run))
     finally:
         restart_sites(run)
+    return StudyState.load(run)
+
+
+def finish(run, grid=None):
+    conduct_once(run, grid)
     outcome.complete_summary(run)
     return run
 
