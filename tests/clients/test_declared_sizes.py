@@ -32,7 +32,7 @@ def test_sizes_are_charged_once_and_leave_room_for_five_studies(desk):
 
 def test_one_patient_moves_the_size_by_no_more_than_its_noise_covers(desk, monkeypatch):
     def drawn(catalogue, deviations):
-        monkeypatch.setattr(randomness, "gaussian", lambda count: np.full(count, float(deviations)))
+        monkeypatch.setattr(randomness, "gaussian", lambda count, *_: np.full(count, float(deviations)))
         return declared_sizes._draw(desk.home, catalogue).size
 
     monkeypatch.setattr(declared_sizes, "_up_to_tens", round)

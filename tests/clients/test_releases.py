@@ -141,7 +141,7 @@ def test_budget_is_charged_before_training_and_a_crash_refunds_nothing(one_site,
 def test_refusal_that_depends_on_the_noise_is_not_drawn_again(one_site, monkeypatch):
     study, site = one_site(*HEAD)
     with monkeypatch.context() as patch:
-        patch.setattr(randomness, "gaussian", lambda count: np.full(count, 1e9))
+        patch.setattr(randomness, "gaussian", lambda count, *_: np.full(count, 1e9))
         with pytest.raises(RangeError):
             study.upload(site, 1)
     with pytest.raises(RangeError, match="not drawn again"):

@@ -115,5 +115,5 @@ def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement, task, input
 
 @pytest.mark.parametrize(("placement", "task", "input"), AUDITS)
 def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, task, input, monkeypatch):
-    monkeypatch.setattr(randomness, "gaussian", np.zeros)
+    monkeypatch.setattr(randomness, "gaussian", lambda count, *_: np.zeros(count))
     assert audited_epsilon(tmp_path, placement, task, input) > CLAIM

@@ -218,7 +218,9 @@ def test_nothing_is_refused_on_a_partly_noised_value(coalition, monkeypatch):
     """A refusal would tell of the patients, so a value out of range is clamped."""
     study, site = coalition.study, coalition.honest[0]
     encoding = study.encoding(study.terms(1))
-    monkeypatch.setattr(randomness, "gaussian", lambda count: np.full(count, randomness.LARGEST_DEVIATION))
+    monkeypatch.setattr(
+        randomness, "gaussian", lambda count, *_: np.full(count, randomness.LARGEST_DEVIATION)
+    )
     integers = encoding.encode(np.full(encoding.length, 1e30), site=site.member.name, weight=site.member.size)
     assert integers.max() <= encoding.bound(site.member.size)
     assert aggregation_of(site.plan).fixes_members
@@ -245,7 +247,7 @@ def test_test_histograms_exist_only_as_one_sum(coalition, protected, monkeypatch
     mechanism = histogram_mechanism(study.study.plan, 2)
     assert deviation == pytest.approx(mechanism.noise_multiplier * mechanism.clip * (5 / 3) ** 0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(randomness, "gaussian", np.zeros)
+        patch.setattr(randomness, "gaussian", lambda count, *_: np.zeros(count))
         list(map(forget_releases, study.sites))
         exact = total_of(study.sites)[0]
     assert np.std(noised - exact) == pytest.approx(deviation, rel=0.25)
