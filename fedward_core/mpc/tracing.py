@@ -119,7 +119,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = function.__name__
-        if name == "multi_head_attention_forward" and hasattr(torch.overrides, "redispatch_function"):
+        if name == "multi_head_attention_forward":
             with self:  # It is written in Python, so its own calls can be followed.
                 return torch.overrides.redispatch_function(function, types, tuple(args), dict(kwargs))
         result = function(*args, **kwargs)
