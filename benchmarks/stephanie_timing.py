@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import ledger, mpc, mpc_fedward
 from benchmarks.figures import Lines, plot
+from fedward_core.mixture import Answers
 from fedward_core.mpc.tracing import calibrate
 from fedward_core.tasks import Multiclass
 from fedward_core.tuning import MAX_CANDIDATES, Grid, candidates_for
@@ -20,7 +21,7 @@ def tuning_seconds(images: int) -> float:
     random, grid = np.random.default_rng(0), Grid(candidates_for(3, MAX_CANDIDATES), Multiclass(9), False, 0)
     probabilities, labels = random.dirichlet(np.ones(9), (3, images)), random.integers(9, size=images)
     started = time.process_time()
-    grid.choose([grid.count(probabilities, labels, np.ones(images)).astype(np.int64)])
+    grid.choose([grid.count(Answers(probabilities), labels, np.ones(images)).astype(np.int64)])
     return time.process_time() - started
 
 

@@ -12,6 +12,7 @@ from clients.results import Outcome, ValidationAnswers
 from clients.site import Site
 from fedward_core.files import write_atomically
 from fedward_core.fitting.blend import reweighted
+from fedward_core.mixture import Answers
 from fedward_core.summary import ADAPTED, ALONE, SHARED, ModelName
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
@@ -28,7 +29,7 @@ def probabilities_of(
     images: Sequence[str],
     *,
     inputs: Inputs | None = None,
-    members: np.ndarray | None = None,
+    members: Answers | None = None,
     alone: np.ndarray | None = None,
     mark_flagged: bool = False,
 ) -> np.ndarray:
@@ -43,15 +44,16 @@ def probabilities_of(
         return local.predict(
             classifier, Inputs(classifier, images, site.home.cache) if inputs is None else inputs
         )
-    weights = _adapted_weights(site, outcome) if model == ADAPTED else np.array(outcome.weights)
+    adapted = _adapted_weights(site, outcome) if model == ADAPTED else None
     if members is None:
         members = prediction.ask_all(
             site, outcome.models, images, weights=outcome.weights, inputs=inputs, mark_flagged=mark_flagged
         )
-    if model == ADAPTED:
-        alone = probabilities_of(site, ALONE, images, inputs=inputs) if alone is None else alone
-        members = np.append(members, [alone], axis=0)
-    return np.tensordot(weights, members, 1)
+    if adapted is None:
+        return members.mixed(outcome.weights)
+    alone = probabilities_of(site, ALONE, images, inputs=inputs) if alone is None else alone
+    _, parts = members.parts(outcome.weights)
+    return np.tensordot(adapted, np.append(parts, [alone], axis=0), 1)
 
 
 def on_validation(site: Site, model: ModelName) -> np.ndarray:
@@ -70,21 +72,21 @@ def balanced(site: Site, model: ModelName, probabilities: np.ndarray) -> np.ndar
 
 
 def _adapted_weights(site: Site, outcome: Outcome) -> np.ndarray:
-    """A weight for each member of the ensemble, and a last one for the site's `alone` model."""
+    """A weight for each part of the ensemble, and a last one for the site's `alone` model."""
     path = path_for(site, "weights")
     if path.exists():
         return np.array(json.loads(path.read_bytes())["weights"])
     val = site.catalogue.split("val")
     alone = probabilities_of(site, ALONE, val.images, inputs=examples_of(site, "val").inputs)
-    answers = np.append(_validation_answers(site), [alone], axis=0)
-    weights = np.append(outcome.weights, 1) / 2
+    tuned, parts = _validation_answers(site).parts(outcome.weights)
+    answers, weights = np.append(parts, [alone], axis=0), np.append(tuned, 1) / 2
     asked = weights > 0
     weights[asked] = reweighted(answers[asked], site.plan.task.indicators(val.labels), weights[asked])
     write_atomically(path, json.dumps({"format": 1, "weights": weights.tolist()}))
     return weights
 
 
-def _validation_answers(site: Site) -> np.ndarray:
+def _validation_answers(site: Site) -> Answers:
     images, outcome = site.catalogue.split("val").images, Outcome.require(site.folder, site.member.name)
     kept = ValidationAnswers.load(site.folder)
     if kept is None:  # The site had no part in tuning the ensemble, or its study is from release 0.1.

@@ -11,6 +11,8 @@ from clients.results import Outcome
 from clients.serving import link_of, require_own_model
 from clients.site import Site
 from fedward_core.errors import LedgerError
+from fedward_core.mixture import Answers
+from fedward_core.models.routing import WithNearness
 from fedward_core.mpc.session import infer
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
@@ -18,6 +20,8 @@ from fedward_core.training.inputs import Inputs
 PATIENCE_SECONDS = 120.0
 """How long another hospital may be offline or silent before it is reported."""
 _BATCH = 256
+_FARTHEST = -3.0
+"""The nearness of a centre that is opposite an image's features."""
 
 
 def model_ids(site: Site) -> dict[str, str]:
@@ -55,27 +59,35 @@ def ask_all(
     pad_to: int = 0,
     inputs: Inputs | None = None,
     mark_flagged: bool = False,
-) -> np.ndarray:
-    """Probabilities, models x images x classes. Another hospital's model is not asked if its weight is 0.
+) -> Answers:
+    """Every model's answers. Another hospital's model is not asked if its weight is 0.
 
     The owners and the dealer see how many images are asked about, so blank ones make that up to `pad_to`.
     `inputs` are the images as the site's own model reads them, if they are at hand.
     A model that flags an image as beyond its range answers uniformly, or with NaN if `mark_flagged`.
     """
-    each = np.zeros((len(models), len(images), len(site.plan.settings.classes)))
+    plan, outputs = site.plan, site.plan.task.outputs
+    each = np.zeros((len(models), len(images), len(plan.settings.classes)))
+    nearness = np.full(each.shape[:2], _FARTHEST)
     for index, (group, model_id) in enumerate(models.items() if images or pad_to else ()):
-        if group == site.plan.group_of(site.member):
+        if group == plan.group_of(site.member):
             model = classifier_of(site, FinishedModel.load(site.home.folder, model_id))
-            each[index] = local.predict(
-                model, Inputs(model, images, site.home.cache) if inputs is None else inputs
-            )
+            own = Inputs(model, images, site.home.cache) if inputs is None else inputs
+            each[index] = local.predict(model, own)
+            if plan.is_routed:
+                nearness[index] = WithNearness(model).nearness_of(own.take(np.arange(len(own))))
         elif weights is None or weights[index]:
-            logits = _ask(site, group, model_id, images, pad_to)
-            each[index] = site.plan.task.probabilities(np.nan_to_num(logits))
-            if (flagged := np.isnan(logits).any(axis=1)).any():
-                site.home.log("flagged", study=site.plan.study_id, model=group, images=int(flagged.sum()))
+            answered = _ask(site, group, model_id, images, pad_to)
+            each[index] = plan.task.probabilities(np.nan_to_num(answered[:, :outputs]))
+            if plan.is_routed:
+                nearness[index] = np.nan_to_num(answered[:, outputs], nan=_FARTHEST)
+            if (flagged := np.isnan(answered).any(axis=1)).any():
+                site.home.log("flagged", study=plan.study_id, model=group, images=int(flagged.sum()))
                 each[index, flagged] = np.nan if mark_flagged else uniform_answer(site)
-    return each
+    if not plan.is_routed:
+        return Answers(each)
+    (width,) = asked_model_of(site, plan.groups[0])[0].input_shape
+    return Answers(each, nearness / site.schedule.routing_temperature(width))
 
 
 def uniform_answer(site: Site) -> np.ndarray:
@@ -91,7 +103,7 @@ def balance(site: Site, outcome: Outcome, probabilities: np.ndarray) -> np.ndarr
 
 
 def _ask(site: Site, owner: str, model_id: str, images: Sequence[str], pad_to: int) -> np.ndarray:
-    """The logits of another hospital's model. Those of a flagged image are NaN."""
+    """The logits of another hospital's model, then its nearness if it is routed. A flagged image's are NaN."""
     plan, removed = site.plan, site.ledger.removed()
     sites = {
         group: [s.name for s in plan.trainers_of(group) if s.name not in removed] for group in plan.groups

@@ -21,6 +21,7 @@ from fedward_core.dp.mechanism import Mechanism, patient_weights
 from fedward_core.encoding import weight_of
 from fedward_core.errors import PolicyError, RangeError, StaleError, StudyError
 from fedward_core.histogram_sum import SUMMED, HistogramSum, histogram_mechanism
+from fedward_core.mixture import Answers
 from fedward_core.pairing import MaskKey, pairing_of
 from fedward_core.released import Histograms, MaskedHistograms
 from fedward_core.rounds import kind_of
@@ -79,13 +80,13 @@ def update(site: Site, terms: RoundTerms, mask_keys: Mapping[str, MaskKey], stat
     return content
 
 
-def tuning_counts(site: Site, probabilities: Callable[[], np.ndarray]) -> np.ndarray:
+def tuning_counts(site: Site, answers: Callable[[], Answers]) -> np.ndarray:
     """How often each candidate weight vector is right on the validation patients, with the whole noise."""
     grid, split = site.schedule.grid, site.catalogue.split("val")
     mechanism = site.schedule.single_release(clip=grid.sensitivity)
 
     def compute() -> bytes:
-        counts = grid.count(probabilities(), split.labels, _weights(split.patients, mechanism))
+        counts = grid.count(answers(), split.labels, _weights(split.patients, mechanism))
         return _to_bytes(
             np.rint(_noised(counts, mechanism).astype(np.float64) * COUNT_STEPS).astype(np.int64)
         )

@@ -1,7 +1,7 @@
 """The exact results that a site keeps for itself in a study's folder. Nothing here is sent anywhere."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -12,6 +12,7 @@ import safetensors.numpy
 from fedward_core.errors import StudyError
 from fedward_core.files import append_line, whole_lines, write_atomically
 from fedward_core.folders import StudyFolder
+from fedward_core.mixture import Answers
 from fedward_core.schema import Schema
 
 
@@ -56,20 +57,19 @@ class Scored:
     """The task's counts of the site's training labels, for the best constant answer."""
     probabilities: dict[str, np.ndarray]
     """By the names in `fedward_core.summary`."""
-    members: np.ndarray | None = None
-    """In an ensemble, members x images x classes. Zero for a member that was not asked."""
+    members: Answers | None = None
+    """Only in an ensemble."""
     noise: np.ndarray | None = None
     """Draws x images x outputs: how other draws of the privacy noise might change the shared model's logits."""
-    format: int = 2
-    """In format 1, `alone` is the plan's recipe untuned or, in an ensemble, the hospital's own member."""
+    format: int = 3
+    """3 adds affinities. In 1, `alone` is the plan's recipe untuned or, in an ensemble, the hospital's own member."""
 
     def save(self, folder: Path, *, elsewhere: bool = False) -> None:
         """`elsewhere` says that these are other hospitals' images, which only a simulation can score."""
         arrays = vars(self) | self.probabilities | {"probabilities": None, "format": np.array([self.format])}
-        _save(
-            {name: values for name, values in arrays.items() if values is not None},
-            _scores_file(folder, elsewhere),
-        )
+        if self.members:
+            arrays |= {"members": self.members.probabilities, "affinities": self.members.affinities}
+        _save(arrays, _scores_file(folder, elsewhere))
 
     @classmethod
     def load(cls, folder: Path, *, elsewhere: bool = False) -> Self | None:
@@ -81,7 +81,9 @@ class Scored:
             labels=arrays.pop("labels"),
             patients=arrays.pop("patients"),
             training_counts=arrays.pop("training_counts"),
-            members=arrays.pop("members", None),
+            members=Answers(arrays.pop("members"), arrays.pop("affinities", None))
+            if "members" in arrays
+            else None,
             noise=arrays.pop("noise", None),
             format=int(arrays.pop("format", [1])[0]),
             probabilities=arrays,
@@ -103,12 +105,14 @@ class Scored:
             found = [part for part in parts if part is not None]
             return np.concatenate(found, axis=1) if len(found) == len(parts) else None
 
+        members = joined([site.members and site.members.probabilities for site in sites])
+        affinities = joined([site.members and site.members.affinities for site in sites])
         return cls(
             np.concatenate([site.labels for site in sites]),
             np.concatenate([site.patients + start for site, start in zip(sites, starts, strict=True)]),
             np.sum([site.training_counts for site in sites], axis=0),
             {name: np.concatenate([site.probabilities[name] for site in sites]) for name in names},
-            members=joined([site.members for site in sites]),
+            members=None if members is None else Answers(members, affinities),
             noise=joined([site.noise for site in sites]),
             format=min(site.format for site in sites),
         )
@@ -119,18 +123,17 @@ class ValidationAnswers:
     """What each member of an ensemble answered for the site's validation images."""
 
     images: list[str]
-    answers: np.ndarray
-    """Members x images x classes."""
+    answers: Answers
 
-    def of(self, images: Sequence[str]) -> np.ndarray:
+    def of(self, images: Sequence[str]) -> Answers:
         """The answers for those of the images that the site still has."""
         places = {image: place for place, image in enumerate(self.images)}
-        return self.answers[:, [places[image] for image in images]]
+        return self.answers.among([places[image] for image in images])
 
     def save(self, folder: Path) -> None:
         names = np.frombuffer(json.dumps(self.images).encode(), np.uint8)
-        arrays: dict[str, np.ndarray] = {"format": np.array([1]), "images": names, "answers": self.answers}
-        _save(arrays, StudyFolder(folder).validation_answers)
+        answers = {"answers": self.answers.probabilities, "affinities": self.answers.affinities}
+        _save({"format": np.array([2]), "images": names, **answers}, StudyFolder(folder).validation_answers)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -138,7 +141,9 @@ class ValidationAnswers:
         if not path.exists():
             return None
         arrays = safetensors.numpy.load(path.read_bytes())
-        return cls(json.loads(arrays["images"].tobytes()), arrays["answers"])
+        return cls(
+            json.loads(arrays["images"].tobytes()), Answers(arrays["answers"], arrays.get("affinities"))
+        )
 
 
 class Outcome(Schema):
@@ -171,7 +176,6 @@ def _scores_file(folder: Path, elsewhere: bool) -> Path:
     return StudyFolder(folder).scores_elsewhere if elsewhere else StudyFolder(folder).test_scores
 
 
-def _save(arrays: dict[str, np.ndarray], path: Path) -> None:
-    write_atomically(
-        path, safetensors.numpy.save({name: np.ascontiguousarray(each) for name, each in arrays.items()})
-    )
+def _save(arrays: Mapping[str, np.ndarray | None], path: Path) -> None:
+    present = {name: np.ascontiguousarray(each) for name, each in arrays.items() if each is not None}
+    write_atomically(path, safetensors.numpy.save(present))

@@ -11,6 +11,7 @@ from clients.site import Site
 from clients.verification import Verified
 from fedward_core.errors import RangeError
 from fedward_core.fitting import network, noise
+from fedward_core.mixture import Answers
 from fedward_core.rounds import training_round
 from fedward_core.scores.exact import require_finite
 from fedward_core.summary import ADAPTED, ALONE, BALANCED, FEDERATED, OWN
@@ -36,7 +37,7 @@ def add_curve_point(site: Site, version: Verified, *, always: bool = False) -> N
             ).save(site.folder)
 
 
-def validation_answers(site: Site) -> np.ndarray:
+def validation_answers(site: Site) -> Answers:
     """Each ensemble member's probabilities for the validation images. The site keeps them, to adapt later."""
     images = site.catalogue.split("val").images
     inputs = examples_of(site, "val").inputs if site.member.trains else None
@@ -59,14 +60,14 @@ def score_test_split(site: Site) -> dict[str, np.ndarray]:
     members = prediction.ask_all(
         site, outcome.models, test.images, weights=outcome.weights, pad_to=site.member.held_out, inputs=inputs
     )
-    shared = np.tensordot(outcome.weights, members, 1)
+    shared = members.mixed(outcome.weights)
     releasable = {FEDERATED: shared, BALANCED: prediction.balance(site, outcome, shared)}
     kept, is_ensemble = dict(releasable), plan.settings.kind == "ensemble"
     compares = plan.settings.report.baseline and site.member.trains
     if compares:
         kept |= _own_probabilities(site, members)
         if is_ensemble:
-            kept[OWN] = releasable[ALONE] = members[plan.groups.index(site.group)]
+            kept[OWN] = releasable[ALONE] = members.probabilities[plan.groups.index(site.group)]
         elif ALONE in kept and not plan.settings.privacy.enabled:
             releasable[ALONE] = kept[ALONE]
     Scored(
@@ -80,7 +81,7 @@ def score_test_split(site: Site) -> dict[str, np.ndarray]:
     return releasable
 
 
-def _own_probabilities(site: Site, members: np.ndarray) -> dict[str, np.ndarray]:
+def _own_probabilities(site: Site, members: Answers) -> dict[str, np.ndarray]:
     """The test images by `alone` and `adapted`. Nothing that goes wrong here may show outside the site."""
     images, inputs = site.catalogue.split("test").images, examples_of(site, "test").inputs
     # Without its validation answers, adapting would mean further queries to the other hospitals.

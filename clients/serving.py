@@ -36,7 +36,8 @@ def start_serving(site: Site, stop: threading.Event) -> threading.Thread:
 
     @lru_cache(maxsize=1)
     def calibrated(model_id: str) -> Program:
-        return program_of(FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights))
+        model = FinishedModel.load(site.home.folder, model_id).classifier(site.home.weights)
+        return program_of(model, routed=site.plan.is_routed)
 
     def answer(request: QueryRequest) -> Program:
         try:

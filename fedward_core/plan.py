@@ -208,6 +208,15 @@ class Plan(Schema):
         return choices[self.groups.index(group) % len(choices)] if choices else self.settings.model
 
     @cached_property
+    def is_routed(self) -> bool:
+        """Whether an ensemble weighs its members anew for each image. Only like features can be compared."""
+        first, *others = map(self.model_of, self.groups)
+        can_route = (
+            self.settings.kind == "ensemble" and first.centre and all(first == other for other in others)
+        )
+        return self.settings.ensemble.routing and can_route
+
+    @cached_property
     def min_hospitals(self) -> int:
         """The fewest hospitals whose updates may make up a round."""
         training = self.settings.training

@@ -267,6 +267,8 @@ class EnsembleSettings(Schema):
     """Hospitals that bring a finished model instead of training one, as `{hospital: model id}`."""
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     """What the weights are tuned for."""
+    routing: bool = False
+    """Give more say on each image to hospitals whose images are like it. It needs centred heads on one backbone."""
     parties: Literal["two", "all"] = "two"
     """Who holds shares in encrypted inference: the two owners, or every hospital."""
     retrain_alone: bool = True

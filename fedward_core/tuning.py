@@ -8,6 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fedward_core.mixture import Answers
 from fedward_core.tasks import Task
 
 MAX_CANDIDATES = 300
@@ -28,6 +29,7 @@ class Grid:
     """Whether to tune balanced accuracy, for which hits are counted by class."""
     noise_multiplier: float
     """0 when privacy is off."""
+    routed: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,9 +42,9 @@ class Grid:
         """A patient whose images weigh 1 in all moves each candidate's hits, and the sizes, by at most 1."""
         return math.sqrt(len(self.candidates) + 1)
 
-    def count(self, probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Count weighted hits. `probabilities` is models x images x classes."""
-        mixtures = (np.tensordot(row, probabilities, 1) for row in self.candidates)
+    def count(self, answers: Answers, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Count each candidate's weighted hits."""
+        mixtures = map(answers.mixed, self.candidates)
         hits = np.array([self.task.count_hits(mixture, labels, weights) for mixture in mixtures])
         sizes = self.task.count_strata(labels, weights)
         return np.append(hits if self.balanced else hits.sum(axis=1), sizes).reshape(self.shape)
@@ -53,6 +55,8 @@ class Grid:
         # A model that learnt nothing answers evenly and so changes no vote: hits alone would give it any weight.
         margins = scores[1 : 1 + self.candidates.shape[1]] - guessing
         useful = (margins + luck >= USEFUL_SHARE * margins.max()) | (margins == margins.max())
+        # A routed member need only be good on images like its own hospital's, which the ensemble's hits show.
+        useful |= self.routed
         allowed = np.flatnonzero(~self.candidates[:, ~useful].any(axis=1))
         evenest = min(allowed, key=lambda index: self.candidates[index].max())
         best = allowed[np.argmax(scores[allowed])]

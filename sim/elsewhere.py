@@ -50,7 +50,7 @@ def score_elsewhere(run: Path, scored: list[Scored]) -> None:
                 if site.group not in inputs:
                     inputs[site.group] = Inputs(model, images.tolist(), site.home.cache)
             chosen = inputs[site.group].among(rows)
-        members = None if pooled.members is None else pooled.members[:, rows]
+        members = None if pooled.members is None else pooled.members.among(rows)
         probabilities = {FEDERATED: pooled.probabilities[FEDERATED][rows]}
         for name in names:
             probabilities[name] = model_choice.probabilities_of(

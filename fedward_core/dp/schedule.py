@@ -11,6 +11,9 @@ from fedward_core.plan import Member, Plan
 from fedward_core.rounds import training_round
 from fedward_core.tuning import MAX_CANDIDATES, Grid, candidates_for
 
+_NOISELESS_TEMPERATURE = 0.03
+"""Chosen on HAM10000's training and validation images, where half or twice as much does about as well."""
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -58,4 +61,23 @@ class Schedule:
             affordable = (0.02 * patients / release.noise_multiplier) ** 2 / (len(sizes) * columns)
             most = min(most, int(affordable))
         candidates = candidates_for(len(self.plan.groups), most)
-        return Grid(candidates, self.plan.task, balanced, release.noise_multiplier if release else 0)
+        return Grid(
+            candidates,
+            self.plan.task,
+            balanced,
+            release.noise_multiplier if release else 0,
+            self.plan.is_routed,
+        )
+
+    def routing_temperature(self, width: int) -> float:
+        """The squared distance from a hospital's centre that costs its member a factor of e in say.
+
+        It grows with the noise in the best of the centres, so that noisy centres leave the weights nearly as tuned.
+        """
+
+        def squared_noise(group: str) -> float:
+            sites, mechanism = self.plan.founding_trainers(group), allowance.for_statistics(self.plan, group)
+            deviation = mechanism.noise_multiplier * self.placement.growth(sites) if mechanism else 0
+            return 2 * width * (deviation / sum(site.size for site in sites)) ** 2
+
+        return _NOISELESS_TEMPERATURE + min(map(squared_noise, self.plan.groups))

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from fedward_core.models.classifier import Classifier
+from fedward_core.models.routing import WithNearness
 from fedward_core.mpc.plain import TracedModel
 from fedward_core.mpc.program import Program
 from fedward_core.mpc.tracing import calibrate, trace
 
 
-def program_of(model: Classifier) -> Program:
-    """What the owner of a trained model serves."""
+def program_of(model: Classifier, *, routed: bool = False) -> Program:
+    """What the owner of a trained model serves. A member of a `routed` ensemble adds its nearness."""
+    if routed:
+        return calibrate(WithNearness(model), model.input_shape)
     return calibrate(model.for_encryption(), model.input_shape, public_names(model))
 
 

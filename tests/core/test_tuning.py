@@ -3,6 +3,7 @@ import pytest
 
 from fedward_core.dp.mechanism import patient_weights
 from fedward_core.dp.schedule import Schedule
+from fedward_core.mixture import Answers
 from fedward_core.tasks import Multiclass
 from fedward_core.tuning import COUNT_STEPS, Grid, candidates_for
 from tests.support.plans import plan_of
@@ -63,7 +64,7 @@ def test_balanced_accuracy_prefers_the_model_that_finds_the_rare_class():
     chosen = {}
     for balanced in (False, True):
         grid = Grid(candidates_for(2, 0), Multiclass(2), balanced, 0)
-        counts = grid.count(np.array([common, fair]), labels, np.ones(100))
+        counts = grid.count(Answers(np.array([common, fair])), labels, np.ones(100))
         chosen[balanced] = grid.choose([(counts * COUNT_STEPS).astype(int)])
     assert chosen == {False: (1, 0), True: (0, 1)}
 
@@ -79,7 +80,7 @@ def test_one_patient_moves_the_counts_by_at_most_the_sensitivity(seed):
     labels = probabilities[0].argmax(axis=1)  # Every candidate is right, which is the worst case.
 
     def count(kept):
-        return grid.count(probabilities[:, kept], labels[kept], patient_weights(patients[kept]))
+        return grid.count(Answers(probabilities[:, kept]), labels[kept], patient_weights(patients[kept]))
 
     for patient in set(patients):
         assert np.linalg.norm(count(patients >= 0) - count(patients != patient)) <= grid.sensitivity + 1e-9

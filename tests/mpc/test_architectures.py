@@ -34,7 +34,7 @@ def test_a_study_of_a_lora_vit_a_densenet_and_a_convnext_trains_tunes_and_predic
         plain.append(local.predict(model, Inputs(model, images, site.home.cache)))
     with services.running(run):
         for index in (0, 1):  # Between them, these two ask every model.
-            encrypted = prediction.ask_all(site_of(run, index), outcome.models, images)
+            encrypted = prediction.ask_all(site_of(run, index), outcome.models, images).probabilities
             np.testing.assert_allclose(encrypted, plain, atol=2e-3)
 
     (folder := tmp_path / "new").mkdir()

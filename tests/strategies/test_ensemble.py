@@ -107,7 +107,7 @@ def test_a_flagged_image_gets_a_uniform_answer_in_a_study_and_none_from_predict(
     monkeypatch.setattr(prediction, "_ask", flag_the_first)
     site = site_of(run, 2)
     images, models = site.catalogue.split("test").images[:2], Outcome.load(site.folder).models
-    answers = prediction.ask_all(site, models, images)
+    answers = prediction.ask_all(site, models, images).probabilities
     np.testing.assert_allclose(answers[:2, 0], 1 / answers.shape[2])
     assert (answers[:2, 1, 0] > 0.9).all()
 
