@@ -3,24 +3,28 @@
     python -m benchmarks.fedvitbloc data.path=HAM10000            # the paper's full fine-tuning: needs a GPU
     python -m benchmarks.fedvitbloc data.path=HAM10000 --frozen   # the paper's head on the recipe's frozen ViT
 
+The paper's learning rate is chosen for each ε, on the validation images of a study of its own.
 Curves are each site's validation images; figures against ε are the test split. Both are means over the seeds.
 """
 
 import json
+import math
 from collections import defaultdict
+from pathlib import Path
 from statistics import mean
 
-from benchmarks.figures import Lines, parser_for, plot, run_once
+from benchmarks.figures import Lines, parser_for, plot, run_once, validation
 from clients.results import load_curve
 from fedward.run import Run
-from fl_app.config import settings_from, sweep_from
+from fedward_core.errors import StudyError
+from fl_app.config import settings_from
 
 SETUPS = {"fedvitbloc": "The paper's set-up", "joint": "fedward's recipe"}
 TEN_SITES = ["partition.by=iid", "partition.hospitals=10", "report.baseline=false", "privacy.noise=sites"]
 
 
 def frozen() -> list[str]:
-    """The recipe's backbone, so that both set-ups share cached features, and fewer passes over them."""
+    """The recipe's backbone, so that both set-ups share cached features."""
     model = settings_from(["study=joint"]).model
     backbone = [
         f"model.name={model.name}",
@@ -28,7 +32,21 @@ def frozen() -> list[str]:
         f"model.pooling=[{','.join(model.pooling)}]",
         f"model.int8={model.int8}",
     ]
-    return ["model.train=head", *backbone, "training.local_epochs=2", "training.learning_rate=0.05"]
+    return ["model.train=head", *backbone]
+
+
+def best_rate(overrides: list[str], rates: list[str], out: Path) -> str:
+    """The learning rate with the lowest validation loss. Accuracy cannot rank models that all answer one class."""
+
+    def loss(rate: str) -> float:
+        settings = settings_from([*overrides, f"training.learning_rate={rate}", f"out={out}-rate-{rate}"])
+        try:
+            return validation(run_once(settings), "loss")
+        except StudyError as error:
+            print(error)
+            return math.inf
+
+    return min(rates, key=loss)
 
 
 def curves(runs: list[Run], measure: str) -> Lines:
@@ -44,19 +62,26 @@ def main() -> None:
     parser = parser_for(__doc__, "fedvitbloc")
     parser.add_argument("--frozen", action="store_true")
     parser.add_argument("--epsilons", default="1,8,40")
+    parser.add_argument(
+        "--rates", default="0.003,0.01,0.03,0.1", help="the learning rates to try for the paper's set-up"
+    )
     arguments = parser.parse_intermixed_args()
     panels: dict[tuple[str, str, str], Lines] = {}
     scores: dict[str, dict[str, dict[float, float]]] = defaultdict(lambda: defaultdict(dict))
+    rates: dict[float, str] = {}
     for study, title in SETUPS.items():
-        sweep = [
-            f"study={study}",
-            *TEN_SITES,
-            *(frozen() if arguments.frozen and study == "fedvitbloc" else []),
-        ]
-        sweep += [f"privacy.epsilon={arguments.epsilons}", f"seed={arguments.seeds}", *arguments.overrides]
-        by_epsilon = defaultdict(list)
-        for settings in sweep_from([*sweep, f"out={arguments.out / study}"]):
-            by_epsilon[settings.privacy.epsilon].append(run_once(settings))
+        is_paper, by_epsilon = study == "fedvitbloc", {}
+        for epsilon in map(float, arguments.epsilons.split(",")):
+            chosen = [f"study={study}", *TEN_SITES, *(frozen() if arguments.frozen and is_paper else [])]
+            chosen += [f"privacy.epsilon={epsilon}", *arguments.overrides]
+            out = arguments.out / f"{study}-{epsilon:g}"
+            if is_paper:
+                rates[epsilon] = best_rate(chosen, arguments.rates.split(","), out)
+                chosen.append(f"training.learning_rate={rates[epsilon]}")
+            by_epsilon[epsilon] = [
+                run_once(settings_from([*chosen, f"seed={seed}", f"out={out}-seed-{seed}"]))
+                for seed in arguments.seeds.split(",")
+            ]
         for epsilon, runs in sorted(by_epsilon.items()):
             for measure in ("accuracy", "balanced_accuracy", "auc"):
                 scores[measure][title][epsilon] = round(
@@ -68,7 +93,7 @@ def main() -> None:
             )
     panels |= {("Test split", "ε", measure): scores[measure] for measure in ("accuracy", "auc")}
     plot(arguments.out / "figures.png", panels)
-    print(json.dumps({"frozen": arguments.frozen, **scores}))
+    print(json.dumps({"frozen": arguments.frozen, "rates": rates, **scores}))
 
 
 if __name__ == "__main__":

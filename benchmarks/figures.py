@@ -8,6 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from clients.results import mean_curve
 from fedward.run import Run
 from fedward.simulation import run_simulation
 from fedward_core.data.sources import read_catalogue
@@ -43,10 +44,9 @@ def run_once(settings: SimulationSettings) -> Run:
     return run_simulation(settings, quiet=True)
 
 
-def validation_accuracy(run: Run) -> float:
-    """Of the finished model, over all the sites' validation images."""
-    last = [points[-1] for points in run.curves().values() if points]
-    return sum(point.accuracy * point.images for point in last) / sum(point.images for point in last)
+def validation(run: Run, measure: str) -> float:
+    """The finished model's `accuracy` or `loss`, over all the sites' validation images."""
+    return mean_curve(run.curves().values(), measure)[-1][1]
 
 
 def subsample(overrides: Sequence[str], patients: int, out: Path) -> str:

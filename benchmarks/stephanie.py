@@ -15,7 +15,7 @@ from statistics import mean
 
 import numpy as np
 
-from benchmarks.figures import parser_for, run_once, subsample, validation_accuracy
+from benchmarks.figures import parser_for, run_once, subsample, validation
 from contracts.history import History
 from fedward.run import Run
 from fedward_core.dp.schedule import Schedule
@@ -67,7 +67,7 @@ def row_of(run: Run) -> dict[str, float]:
     """Test figures, and validation accuracy. An ensemble's comes from the counts on the ledger."""
     row = {name: getattr(run.summary.test, name) for name in COLUMNS[:3]}
     if (ensemble := run.summary.ensemble) is None:
-        return row | {"validation": validation_accuracy(run)}
+        return row | {"validation": validation(run, "accuracy")}
     candidates = Schedule(run.plan).grid.candidates.tolist()
     counts = sum(History.load(run.folder).counts().values(), np.zeros(1)).ravel()
     hits, sizes = np.split(counts, [len(candidates)])

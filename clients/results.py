@@ -105,8 +105,8 @@ class Scored:
             found = [part for part in parts if part is not None]
             return np.concatenate(found, axis=1) if len(found) == len(parts) else None
 
-        members = joined([site.members and site.members.probabilities for site in sites])
-        affinities = joined([site.members and site.members.affinities for site in sites])
+        members = joined([site.members.probabilities if site.members else None for site in sites])
+        affinities = joined([site.members.affinities if site.members else None for site in sites])
         return cls(
             np.concatenate([site.labels for site in sites]),
             np.concatenate([site.patients + start for site, start in zip(sites, starts, strict=True)]),

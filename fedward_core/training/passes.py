@@ -14,10 +14,8 @@ MAX_IMAGES_PER_PATIENT = 16
 
 def rows_per_pass(input_shape: tuple[int, ...]) -> int:
     """It follows from the plan alone, never from the data."""
-    if len(input_shape) == 1:
-        return 512
     side = input_shape[-1]
-    if side <= 32 and len(input_shape) == 3:
+    if len(input_shape) == 1 or (side <= 32 and len(input_shape) == 3):
         return 80  # A step of 64 images expected then nearly always takes one pass.
     return 32 if side <= 64 else 16 if side <= 320 else 4
 

@@ -134,8 +134,11 @@ class _Sparse(NamedTuple):
     def of(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, height: int) -> _Sparse:
         order = np.argsort(rows, kind="stable")
         starts = np.searchsorted(rows[order], np.arange(height))
-        indices = (torch.from_numpy(each.astype(np.int32)) for each in (columns[order], starts))
-        return cls(*indices, torch.from_numpy(values[order].astype(np.float32)))
+        return cls(
+            torch.tensor(columns[order], dtype=torch.int32),
+            torch.tensor(starts, dtype=torch.int32),
+            torch.tensor(values[order], dtype=torch.float32),
+        )
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         rows = dense.reshape(-1, dense.shape[-1])

@@ -16,6 +16,7 @@ from tests.support.studies import run_study, site_of
 
 pytestmark = pytest.mark.xdist_group("routing")
 HEADS = (
+    "kind=ensemble",
     "study=heads",
     "model.name=lenet",
     "model.pretrained=false",
@@ -27,7 +28,14 @@ SKEWED = ("partition.by=dirichlet", "partition.alpha=0.2", "partition.hospitals=
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return run_study(tmp_path_factory.mktemp("routed"), *HEADS, *SKEWED, "rounds=10", "privacy.enabled=false")
+    return run_study(
+        tmp_path_factory.mktemp("routed"),
+        *HEADS,
+        *SKEWED,
+        "rounds=10",
+        "privacy.enabled=false",
+        "report.baseline=true",
+    )
 
 
 def test_encrypted_answer_is_the_members_weighed_by_distance_from_their_centres(run):
