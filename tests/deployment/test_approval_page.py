@@ -111,6 +111,12 @@ def test_ensembles_page_names_the_dealers_operator_and_what_askers_learn(desk):
     assert "The coordinator runs the dealer" in page_of(desk, "kind=ensemble").html()
 
 
+def test_a_routed_ensembles_page_says_that_askers_learn_how_near_an_image_is(desk):
+    heads = ("kind=ensemble", "ensemble.models=[lenet]", "model.train=head", "model.centre=true")
+    assert "how near each is" in page_of(desk, *heads, "ensemble.routing=true").html()
+    assert "how near each is" not in page_of(desk, *heads, "ensemble.routing=false").html()
+
+
 def test_signed_page_is_kept_with_the_first_approvers_name(desk, monkeypatch):
     monkeypatch.setattr(signing, "catalogue_for", lambda *_: desk.catalogue)
     plan = desk.plan("model.name=lenet")
