@@ -102,11 +102,13 @@ def test_nothing_is_lost_and_the_running_study_finishes(own_consortium, released
     # The data names no patients, and sites that come from 0.1 have not yet accepted that.
     for site in SITES:
         consortium.allow(site, narrowest_unit="image")
+    assert consortium.status("queued").reason == "It awaits approval by north, south."
+    assert "to issue it again" in consortium.fedward("north", "site review home queued", status=1)
+    consortium.fedward("hub", "coordinator cancel hub queued")
     consortium.issue("next", f"{JOINT} rounds=1")
-    # A plan of 0.1 that nobody approved must be issued again.
-    for study in ("next",) if consortium.plan("queued").format == 1 else ("queued", "next"):
-        consortium.approve(study)
-        consortium.assert_sound(study)
+    consortium.approve("next")
+    consortium.assert_sound("next")
+    assert consortium.ending("queued") == "cancelled"
 
 
 def predictions(path):
