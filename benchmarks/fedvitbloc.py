@@ -24,7 +24,7 @@ TEN_SITES = ["partition.by=iid", "partition.hospitals=10", "report.baseline=fals
 
 
 def frozen() -> list[str]:
-    """The recipe's backbone, so that both set-ups share cached features."""
+    """The recipe's backbone, so that both set-ups share cached features, and fewer passes over them."""
     model = settings_from(["study=joint"]).model
     backbone = [
         f"model.name={model.name}",
@@ -32,7 +32,7 @@ def frozen() -> list[str]:
         f"model.pooling=[{','.join(model.pooling)}]",
         f"model.int8={model.int8}",
     ]
-    return ["model.train=head", *backbone]
+    return ["model.train=head", *backbone, "training.local_epochs=2"]
 
 
 def best_rate(overrides: list[str], rates: list[str], out: Path) -> str:
