@@ -6,7 +6,7 @@ from clients import model_choice
 from clients.own_models import images_digest
 from clients.site import Site
 from fedward_core.errors import StudyError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.fitting.decision import Calibration, Target
 from fedward_core.schema import Schema, nearest
 from fedward_core.scores.exact import Answered
@@ -37,7 +37,7 @@ def calibrate(site: Site, model: ModelName, target: Target | None) -> tuple[Cali
 def calibration_of(site: Site, model: ModelName) -> Calibration | None:
     """What the site has chosen, if anything. It is fitted again if the site has since dropped images."""
     path = _path(site, model)
-    if not path.exists():
+    if not is_present(path):
         return None
     saved = _SavedCalibration.model_validate_json(path.read_bytes())
     if saved.images != images_digest(site):

@@ -13,7 +13,7 @@ from fedward_core.dp.accounting import calibrate
 from fedward_core.dp.mechanism import Mechanism
 from fedward_core.encoding import SIZE_MARGIN
 from fedward_core.errors import DataError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.schema import Schema
 
 EPSILON = 1.0
@@ -42,7 +42,7 @@ def chosen_sizes(home: Home, size: int) -> DeclaredSizes:
 def noised_sizes(home: Home, catalogue: Catalogue) -> DeclaredSizes:
     """Noised counts. They are drawn and charged once in a home's life, and every later card repeats them."""
     path = home.folder / _SAVED
-    if not path.exists():
+    if not is_present(path):
         write_atomically(path, _draw(home, catalogue).model_dump_json())
     sizes = DeclaredSizes.model_validate_json(path.read_bytes())
     if len(catalogue.split("train")) > SIZE_MARGIN * sizes.size:

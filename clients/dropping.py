@@ -19,7 +19,7 @@ from fedward_core.data.images import files_of
 from fedward_core.data.people import id_key
 from fedward_core.data.references import name_of
 from fedward_core.errors import DataError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.plan import Plan
 from fedward_core.schema import Schema
 
@@ -91,7 +91,7 @@ def without_withdrawn_patients(home: Home, catalogue: Catalogue) -> Catalogue:
 
 def _withdrawn_patients(home: Home) -> tuple[str, ...]:
     path = home.folder / _WITHDRAWN
-    return _WithdrawnPatients.model_validate_json(path.read_bytes()).patients if path.exists() else ()
+    return _WithdrawnPatients.model_validate_json(path.read_bytes()).patients if is_present(path) else ()
 
 
 def _without(catalogue: Catalogue, tests: Sequence[_Test]) -> Catalogue:

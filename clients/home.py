@@ -19,7 +19,7 @@ from clients.policy import Policy
 from fedward_core import loopback
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.errors import PolicyError, StudyError
-from fedward_core.files import append_line, write_atomically
+from fedward_core.files import append_line, is_present, write_atomically
 from fedward_core.folders import StudyFolder
 from fedward_core.identity import Identity
 from fedward_core.logs import newest_first
@@ -141,7 +141,7 @@ class Home:
 
     def is_rehearsal(self, study: str) -> bool:
         """Whether an approved study is a rehearsal, without reading its plan."""
-        return (self.study_folder(study) / _BUDGET).exists()
+        return is_present(self.study_folder(study) / _BUDGET)
 
     def totals(self) -> Totals:
         """The budget at a glance, under today's policy."""
@@ -188,7 +188,7 @@ class Home:
     def services(self) -> Services:
         """Where the running site reaches the chain and the dealer."""
         path = self.folder / "services.json"
-        services = Services.model_validate_json(path.read_bytes()) if path.exists() else None
+        services = Services.model_validate_json(path.read_bytes()) if is_present(path) else None
         # A site that was killed leaves the file, and another user may then listen on its ports.
         if services is None or not (self.settings.simulated or services.are_own_users()):
             raise StudyError(f"The site in {self.folder} is not running. Start it with `fedward site start`.")
@@ -225,7 +225,7 @@ class Home:
 
     def _confirmed(self) -> dict[str, str | None]:
         path = self.folder / _CONFIRMED
-        return _Confirmed.model_validate_json(path.read_bytes()).keys if path.exists() else {}
+        return _Confirmed.model_validate_json(path.read_bytes()).keys if is_present(path) else {}
 
     @staticmethod
     def _vouches(confirmed: dict[str, str | None], party: Party) -> bool:

@@ -11,7 +11,7 @@ from fedward_core.data.catalogue import Catalogue
 from fedward_core.data.problems import Problem, refuse, summarise
 from fedward_core.data.references import name_of
 from fedward_core.errors import DataError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.plan import Plan
 
 FORMAT = 1
@@ -44,7 +44,7 @@ class Inventory:
     def load(cls, home: Home, plan: Plan) -> Self:
         """It is empty for a study that release 0.1 approved, and the first check then fills it."""
         path = home.files_of(plan.study_id).inventory_file
-        entries = json.loads(path.read_bytes())["images"] if path.exists() else {}
+        entries = json.loads(path.read_bytes())["images"] if is_present(path) else {}
         return cls(home, plan, entries)
 
     def save(self) -> None:

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from numpy.typing import NDArray
 
 from fedward_core.errors import IntegrityError, PolicyError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.he.packing import Width
 from fedward_core.he.site import SecretKey
 from fedward_core.he.wire import Bytes
@@ -104,7 +104,7 @@ class Keyring:
             write_atomically(self._path, self._pack(known | offered))
 
     def _load(self) -> dict[int, GroupKey]:
-        return self._unpack(self._path.read_bytes()) if self._path.exists() else {}
+        return self._unpack(self._path.read_bytes()) if is_present(self._path) else {}
 
     def _pack(self, keys: dict[int, GroupKey]) -> bytes:
         rows = [(epoch, key.bfv_bytes, key.carry_key) for epoch, key in keys.items()]

@@ -8,7 +8,7 @@ from pathlib import Path
 from nacl.public import Box, PrivateKey, PublicKey
 
 from fedward_core.errors import StaleError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.identity import Identity
 from fedward_core.pairing import MaskKey
 from fedward_core.plan import Plan
@@ -51,7 +51,7 @@ class Pairs:
         return self._secrets[peer, key]
 
     def _keys(self) -> tuple[PrivateKey, MaskKey]:
-        if not self._path.exists():
+        if not is_present(self._path):
             write_atomically(self._path, _FORMAT + bytes(PrivateKey.generate()))
         stored = self._path.read_bytes()
         if self._own is None or self._own[0] != stored:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.schema import Schema
 
 
@@ -16,7 +16,7 @@ class Refusals(Schema):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        return cls.model_validate_json(path.read_bytes()) if is_present(path) else cls()
 
     def add(self, path: Path, digest: str, round_: int) -> None:
         write_atomically(path, Refusals(rounds=self.rounds | {digest: round_}).model_dump_json())

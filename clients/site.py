@@ -13,7 +13,7 @@ from contracts.ledger import Anchor, Deployment, Ledger
 from fedward_core.data.catalogue import Catalogue
 from fedward_core.dp.schedule import Schedule
 from fedward_core.errors import IntegrityError, LedgerError, PolicyError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.folders import StudyFolder
 from fedward_core.messages import SealedKeys
 from fedward_core.plan import Plan
@@ -70,7 +70,7 @@ class Site:
 
     @property
     def has_joined(self) -> bool:
-        return self.files.ledger_file.exists()
+        return is_present(self.files.ledger_file)
 
     @property
     def ledger(self) -> Ledger:
@@ -119,4 +119,4 @@ class Site:
 
 def anchor_in(study_folder: Path) -> Anchor | None:
     path = StudyFolder(study_folder).anchor_file
-    return Anchor.model_validate_json(path.read_bytes()) if path.exists() else None
+    return Anchor.model_validate_json(path.read_bytes()) if is_present(path) else None

@@ -15,6 +15,7 @@ from contracts.replay import check_origin, replay_blocks, replay_records
 from contracts.signed_summary import is_signed_by
 from contracts.terms import Deployment, Location
 from fedward_core.errors import FedwardError, IntegrityError
+from fedward_core.files import is_present
 from fedward_core.folders import RunFolder
 from fedward_core.plan import Plan
 from fedward_core.released import Released
@@ -131,7 +132,7 @@ class _Auditor:
         deployment = evidence = None
         with self.noting(ledger_file.name):
             deployment = Deployment.load(ledger_file)
-        if evidence_file.exists():
+        if is_present(evidence_file):
             with self.noting(evidence_file.name):
                 evidence = Evidence.load(evidence_file, plan)
                 if deployment not in (None, evidence.deployment):
@@ -140,7 +141,7 @@ class _Auditor:
                     )
                 deployment = evidence.deployment
         chains = Chains()
-        if deployment and self.run.chain.exists():
+        if deployment and is_present(self.run.chain):
             with self.noting(str(self.run.chain)):
                 chains[None] = self.embedded_records(plan, deployment.consortium, evidence)
         if evidence:
@@ -176,7 +177,7 @@ class _Auditor:
     def check_summary(self, history: History, *, whole: bool) -> None:
         """`whole` says that the audit has every hospital's training records."""
         path = self.run.summary_file
-        if not (path.exists() or self.run.evidence_file.exists() or history.closed):
+        if not (is_present(path) or is_present(self.run.evidence_file) or history.closed):
             self.limits.append("Any result: the study has not ended, and has no summary.")
             return
         with self.noting(str(path)):

@@ -13,7 +13,7 @@ from contracts.admission import Admission
 from contracts.journal import CHAIN_ID, FILE, Journal, MinedBlock
 from contracts.transaction import MAX_GAS, Transaction
 from fedward_core.errors import FedwardError, LedgerError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 
 MAX_TRANSACTION_BYTES = 1 << 20
 """More than the gas of one transaction can pay to log."""
@@ -33,7 +33,7 @@ class Chain:
     """Mines one block per transaction. One that would revert is refused instead, and leaves no trace."""
 
     def __init__(self, folder: Path, coordinator: str | None = None) -> None:
-        if not (folder / FILE).exists():
+        if not is_present(folder / FILE):
             genesis = MinedBlock(number=0, parent=to_hex(secrets.token_bytes(32)), timestamp=int(time.time()))
             write_atomically(folder / FILE, genesis.line)
         self._journal = Journal(folder)

@@ -17,7 +17,7 @@ from contracts.node import Node
 from contracts.terms import Deployment, Location
 from contracts.transaction import Transaction, sign, signer_of
 from fedward_core.errors import IntegrityError, LedgerError
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.folders import RunFolder
 from fedward_core.identity import Identity
 from fedward_core.plan import Plan
@@ -87,8 +87,8 @@ class Evidence(Schema):
 def load_records(run: RunFolder, plan: Plan) -> Chains:
     """The evidence, brought up to date from the embedded chain where the run has one."""
     evidence = run.evidence_file
-    chains = Evidence.load(evidence, plan).chains if evidence.exists() else {}
-    if (run.chain / JOURNAL).exists():
+    chains = Evidence.load(evidence, plan).chains if is_present(evidence) else {}
+    if is_present(run.chain / JOURNAL):
         later = records_in(read_blocks(run.chain), Deployment.load(run.ledger_file).consortium)
         check_extends(later, chains.get(None, ()), str(run.chain), evidence.name)
         chains[None] = later

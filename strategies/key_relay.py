@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flwr.serverapp import Grid
 from pydantic import TypeAdapter
 
-from fedward_core.files import write_atomically
+from fedward_core.files import is_present, write_atomically
 from fedward_core.messages import SealedKeys, ShareKeys
 from fedward_core.plan import Member
 from strategies import patience
@@ -20,7 +20,7 @@ class KeyRelay:
         self._study = study
         self._group = group
         self._path = study.files.sealed_keys / f"{study.plan.groups.index(group)}.json"
-        self._sealed = _SEALED.validate_json(self._path.read_bytes()) if self._path.exists() else {}
+        self._sealed = _SEALED.validate_json(self._path.read_bytes()) if is_present(self._path) else {}
 
     def keys_for(self, site: Member) -> SealedKeys | None:
         return self._sealed.get(site.name)

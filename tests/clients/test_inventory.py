@@ -126,3 +126,10 @@ def test_mistyped_id_or_emptied_study_drops_nothing(desk, patients, complaint):
     with pytest.raises(DataError, match=complaint):
         dropping.drop(desk.home, patients=patients)
     assert approved(desk, plan) == approved(desk, desk.approve()) == replace(desk.catalogue)
+
+
+def test_list_of_withdrawn_patients_that_cannot_be_read_is_not_taken_for_empty(desk):
+    path = desk.home.folder / "withdrawn-patients.json"
+    path.symlink_to(path.name)
+    with pytest.raises(OSError, match="withdrawn-patients"):
+        dropping.without_withdrawn_patients(desk.home, None)
