@@ -8,7 +8,6 @@ Curves are each site's validation images; figures against ε are the test split.
 """
 
 import json
-import math
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean
@@ -36,17 +35,18 @@ def frozen() -> list[str]:
 
 
 def best_rate(overrides: list[str], rates: list[str], out: Path) -> str:
-    """The learning rate with the lowest validation loss. Accuracy cannot rank models that all answer one class."""
+    """By validation accuracy. The loss decides between models that all answer one class."""
 
-    def loss(rate: str) -> float:
+    def merit(rate: str) -> tuple[float, float]:
         settings = settings_from([*overrides, f"training.learning_rate={rate}", f"out={out}-rate-{rate}"])
         try:
-            return validation(run_once(settings), "loss")
-        except StudyError as error:
+            run = run_once(settings)
+        except StudyError as error:  # Too high a rate takes the weights out of range.
             print(error)
-            return math.inf
+            return 0, 0
+        return validation(run, "accuracy"), -validation(run, "loss")
 
-    return min(rates, key=loss)
+    return max(rates, key=merit)
 
 
 def curves(runs: list[Run], measure: str) -> Lines:
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--frozen", action="store_true")
     parser.add_argument("--epsilons", default="1,8,40")
     parser.add_argument(
-        "--rates", default="0.003,0.01,0.03,0.1", help="the learning rates to try for the paper's set-up"
+        "--rates", default="0.01,0.03,0.1,0.3", help="the learning rates to try for the paper's set-up"
     )
     arguments = parser.parse_intermixed_args()
     panels: dict[tuple[str, str, str], Lines] = {}
