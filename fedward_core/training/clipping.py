@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fedward_core.models.classifier import Network
 from fedward_core.tasks import Task
+from fedward_core.training.class_token import only_class_token
 from fedward_core.training.hardware import Hardware
 from fedward_core.training.passes import Pass
 from fedward_core.training.tape import Tape, UntapedError
@@ -98,7 +99,7 @@ def clip_factors(squared_norms: Tensor, clip: float) -> Tensor:
 
 def summed_loss(network: nn.Module, task: Task, inputs: Tensor, labels: Tensor, hardware: Hardware) -> Tensor:
     """The task's loss, summed over the rows that have a label."""
-    with hardware.autocast():
+    with hardware.autocast(), only_class_token(network):
         logits = network(inputs.to(hardware.device))
     return task.loss(logits[: len(labels)].float(), labels.to(hardware.device))
 

@@ -21,6 +21,11 @@ class Explicit:
 
     def __init__(self, per_image: Tensor, layout: Pass, shape: torch.Size, *, product: bool = False) -> None:
         self._shape, self._product = shape, product
+        if product and per_image.dtype == torch.float32 and len(layout.counts) == len(layout.images):
+            self._values = per_image[
+                : len(layout.images)
+            ]  # Nothing else holds a product, so it needs no copy.
+            return
         self._values = per_image.new_empty((len(layout.counts), *per_image.shape[1:]), dtype=torch.float32)
         if shape.numel() <= _SMALL and per_image.is_cpu:
             self._values.zero_().index_add_(0, layout.owners, per_image[: len(layout.images)].float())
