@@ -35,6 +35,12 @@ def constant(values: np.ndarray) -> Value:
 
 def product(x: Value, layer: Product, kernel: np.ndarray, bias: np.ndarray) -> Value:
     """A convolution. It absorbs a scale and shift before it, such as LayerNorm's, unless it pads with zeros."""
+    rows, columns = (slice(pad, pad + side) for pad, side in zip(layer.padding, x.shape[:2], strict=True))
+    covers_map = kernel[:, rows, columns].shape[1:3] == x.shape[:2] and layer.dilation == (1, 1)
+    if covers_map and layer.output(x.shape)[:2] == (1, 1):
+        # The other taps meet only padding. Counted in the proof against overflow, they would fail a trained ResNet.
+        kernel = kernel[:, rows, columns]
+        layer = Product(channels=layer.channels, kernel=x.shape[:2], groups=layer.groups)
     if _is_affine(x) and x.weights and layer.groups == 1 and layer.padding == (0, 0):
         bias = bias + (kernel @ x.weights.bias).sum((1, 2))
         return product(x.sources[0], layer, kernel * x.weights.kernel.ravel(), bias)

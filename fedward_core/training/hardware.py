@@ -16,7 +16,7 @@ from fedward_core import torch_internals
 from fedward_core.allocator import keep_freed_memory
 from fedward_core.cores import usable_cores
 from fedward_core.errors import ModelError
-from fedward_core.training.winograd import FastConvolutions
+from fedward_core.training.convolutions import FastConvolutions
 
 _REMEDY = "To use that GPU, install a PyTorch build that suits it and its driver"
 

@@ -4,15 +4,13 @@ A map is cut into overlapping 6 x 6 tiles. Once tiles and kernels are transforme
 products, and each tile gives 4 x 4 outputs. No tile spans two images, so no image affects another's result.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 _TILE_TRANSFORM = np.array(
     [
@@ -34,49 +32,26 @@ _POINTS = 36
 _PIXELS_AT_ONCE = 2**12
 _CHANNEL_PAIRS_AT_ONCE = 2**16
 """Both are few enough for the transformed values to stay in the processor's cache."""
-_FEWEST_CHANNELS = 64
 _FEWEST_OUTPUTS = 256
-"""With fewer channels, or fewer output pixels in a batch, the transforms cost more than they save."""
+"""With fewer output pixels in a batch, the transforms cost more than they save."""
 
 
-class FastConvolutions(TorchFunctionMode):
-    """Within it, each convolution that gains is done this way. A weight that needs no gradient must not change."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._constant_kernels = WeakIdKeyDictionary()
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        if func is not nn.functional.conv2d or kwargs or len(args) != 7 or not _gains(*args):
-            return func(*args, **(kwargs or {}))
-        maps, weight, bias, _, (padding, _), _, _ = args
-        parts = [_Convolution.apply(maps, kernels, padding) for kernels in self._kernels(weight)]
-        output = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-        return output if bias is None else output.add_(bias[:, None, None])
-
-    def _kernels(self, weight: Tensor) -> list[Tensor]:
-        """For each group of output channels: outputs x 36 x inputs."""
-        if weight in self._constant_kernels:
-            return self._constant_kernels[weight]
-        groups = weight.movedim(1, -1).flatten(1, 2).split(-(-_CHANNEL_PAIRS_AT_ONCE // weight.shape[1]))
-        kernels = [torch.bmm(_BOTH_AXES.expand(len(group), -1, -1), group) for group in groups]
-        if not weight.requires_grad:
-            self._constant_kernels[weight] = kernels
-        return kernels
-
-
-def _gains(
-    maps: Tensor, weight: Tensor, _: object, stride: Any, padding: Any, dilation: Any, groups: int
-) -> bool:
-    """It follows from the shapes alone, never from the values."""
-    is_plain = (stride, dilation, groups) == ((1, 1), (1, 1), 1) and padding in ((0, 0), (1, 1))
-    if not (is_plain and maps.dim() == 4 and weight.shape[2:] == (3, 3) and weight.dtype == torch.float32):
-        return False
-    height, width = _output_size(maps.shape[2], maps.shape[3], padding[0])
+def suits(maps: Tensor, weight: Tensor, stride: tuple[int, int], padding: int) -> bool:
+    """Whether this algorithm can do the convolution, and gains by it."""
+    height, width = _output_size(maps.shape[2], maps.shape[3], padding)
     is_large = min(height, width) > 2 and len(maps) * height * width >= _FEWEST_OUTPUTS
-    return is_large and min(weight.shape[:2]) >= _FEWEST_CHANNELS
+    return is_large and weight.shape[2:] == (3, 3) and stride == (1, 1) and padding < 2
+
+
+def transformed(weight: Tensor) -> list[Tensor]:
+    """The kernels of each group of output channels: outputs x 36 x inputs."""
+    groups = weight.movedim(1, -1).flatten(1, 2).split(-(-_CHANNEL_PAIRS_AT_ONCE // weight.shape[1]))
+    return [torch.bmm(_BOTH_AXES.expand(len(group), -1, -1), group) for group in groups]
+
+
+def convolve(maps: Tensor, kernels: list[Tensor], padding: int) -> Tensor:
+    parts = [_Convolution.apply(maps, group, padding) for group in kernels]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 class _Convolution(torch.autograd.Function):

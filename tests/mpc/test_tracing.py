@@ -254,3 +254,17 @@ def test_threads_can_trace_one_module_at_once():
     with ThreadPoolExecutor(4) as pool:
         steps = set(pool.map(lambda _: trace(module, (3, 28, 28)).structure.steps, range(8)))
     assert len(steps) == 1
+
+
+@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 2)])
+def test_taps_that_meet_only_padding_do_not_count_against_a_residual_block(side, stride):
+    first, second, third = (nn.Conv2d(8, 8, 3, step, 1) for step in (stride, 1, 1))
+    with torch.no_grad():
+        for layer in (first, second, third):
+            layer.weight[:, :, 0] = 500
+
+    def block(x, first, second, third, head):
+        x = first(x)
+        return head((x + third(second(x).relu())).relu().flatten(1))
+
+    check(Forward(block, first, second, third, nn.Linear(8, 3)).eval(), noise(2, 8, side, side))

@@ -116,6 +116,17 @@ def test_dilated_and_oblong_convolutions_and_in_place_activations_match(tmp_path
     assert_matches_plain_loop(model, examples_for(model, tmp_path, 8, patients=PATIENTS))
 
 
+def test_wide_convolutions_match_down_to_maps_of_one_pixel(tmp_path, precision, monkeypatch):
+    precision(torch.float32)
+    geometries = [(3, 1, 1), (1, 2, 0), (3, 1, 1), (3, 2, 1), (3, 1, 1)]
+    wide = [layer for each in geometries for layer in (nn.Conv2d(64, 64, *each), nn.ReLU(inplace=True))]
+    model = with_network(nn.Conv2d(3, 64, 4, 4), *wide, nn.Flatten(), nn.Linear(64, 4))
+    examples = examples_for(model, tmp_path, 8, patients=PATIENTS)
+    assert_matches_plain_loop(model, examples)
+    monkeypatch.delattr(GradientSum, "_plain")
+    assert gradient_sum(model, examples, None, clip=1, augment=False).any()
+
+
 @pytest.mark.parametrize(("name", "settings"), [("lenet", {}), (VIT, {"image_size": 32})], ids=str)
 def test_sum_equals_opacus_when_each_patient_has_one_image(name, settings, tmp_path, precision):
     from opacus import GradSampleModule

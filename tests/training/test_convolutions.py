@@ -5,25 +5,29 @@ from hypothesis import strategies as st
 from torch import nn
 
 from fedward_core.training import winograd
-from fedward_core.training.winograd import FastConvolutions
+from fedward_core.training.convolutions import FastConvolutions
 
 
 def is_fast(output):
     return "ConvolutionBackward0" not in output.grad_fn.name()
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(
-    height=st.integers(5, 21),
-    width=st.integers(5, 21),
-    padding=st.integers(0, 1),
+    geometry=st.one_of(
+        st.tuples(st.integers(5, 21), st.integers(5, 21), st.just(3), st.just(1), st.integers(0, 1)),
+        st.tuples(st.integers(1, 2), st.integers(1, 2), st.just(3), st.integers(1, 2), st.just(1)),
+        st.tuples(st.integers(3, 4), st.integers(3, 4), st.just(3), st.integers(2, 4), st.integers(0, 1)),
+        st.tuples(st.integers(1, 8), st.integers(1, 8), st.just(1), st.just(2), st.just(0)),
+    ),
     channels=st.sampled_from([(64, 64), (70, 64), (300, 230)]),
     bias=st.booleans(),
     layout=st.sampled_from([torch.channels_last, torch.contiguous_format]),
 )
-def test_outputs_and_gradients_are_a_plain_convolutions(height, width, padding, channels, bias, layout):
-    layer = nn.Conv2d(*channels, 3, padding=padding, bias=bias).to(memory_format=layout)
-    images = -(-256 // ((height - 2) * (width - 2)))
+def test_outputs_and_gradients_are_a_plain_convolutions(geometry, channels, bias, layout):
+    height, width, taps, stride, padding = geometry
+    layer = nn.Conv2d(*channels, taps, stride, padding, bias=bias).to(memory_format=layout)
+    images = -(-256 // max(9, (height - 2) * (width - 2)))
     maps = torch.randn(images, channels[0], height, width).to(memory_format=layout).requires_grad_()
     with FastConvolutions():
         fast = layer(maps)
