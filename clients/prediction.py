@@ -40,12 +40,14 @@ def record_outcome(site: Site) -> Outcome:
     """Note what the ledger shows to be final, so that a joint model can be used without it."""
     models = model_ids(site)
     weights: tuple[float, ...] = (1.0,)
+    priors: list[float] = []
     if site.plan.settings.kind == "ensemble":
         final = site.ledger.final_weights()
         if final is None or list(final.model_ids) != list(models.values()):
             raise LedgerError("The ensemble weights are not final: too few hospitals have attested them.")
-        weights = tuple(final.weights)
-    outcome = Outcome(models=models, weights=weights)
+        weights, counts = tuple(final.weights), site.ledger.counts()
+        priors = site.schedule.grid.priors([counts[name] for name in final.sites]).tolist()
+    outcome = Outcome(models=models, weights=weights, priors=tuple(priors))
     outcome.save(site.folder)
     return outcome
 
@@ -96,7 +98,9 @@ def uniform_answer(site: Site) -> np.ndarray:
 
 
 def balance(site: Site, outcome: Outcome, probabilities: np.ndarray) -> np.ndarray:
-    """The balanced decision rule, by the private class priors of the site's group, if it has any."""
+    """The balanced decision rule, by the private class priors of the ensemble, or else of the site's group."""
+    if outcome.priors:
+        return site.plan.task.balance(probabilities, np.array(outcome.priors))
     model_id = outcome.models.get(site.plan.group_of(site.member) or "")
     priors = FinishedModel.load(site.home.folder, model_id).state.priors if model_id else np.empty(0)
     return site.plan.task.balance(probabilities, priors) if len(priors) else probabilities

@@ -149,10 +149,12 @@ class ValidationAnswers:
 class Outcome(Schema):
     """What the ledger showed to be final when the study ended."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     models: dict[str, str]
     """Each group's model id."""
     weights: tuple[float, ...]
+    priors: tuple[float, ...] = ()
+    """Of an ensemble's classes, over all its hospitals. Format 2 added them."""
 
     def save(self, folder: Path) -> None:
         write_atomically(StudyFolder(folder).outcome_file, self.model_dump_json(indent=2))

@@ -62,12 +62,24 @@ class Grid:
         best = allowed[np.argmax(scores[allowed])]
         return tuple(self.candidates[best if scores[best] - scores[evenest] > luck else evenest].tolist())
 
-    def _scores(self, counts: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
-        """Each candidate's score, that of the best constant answer, and the gain that noise alone can fake."""
+    def priors(self, counts: Sequence[np.ndarray]) -> np.ndarray:
+        """Each class's share of all the sites' validation patients. A count lost in the noise is raised to it."""
+        _, sizes, sigma = self._summed(counts)
+        return self.task.priors_of_strata(np.maximum(sizes, max(sigma, 0.5)))
+
+    def _summed(self, counts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, float]:
+        """Over all sites: each candidate's hits, each stratum's size, and the deviation of their noise."""
         summed = np.array(counts, np.int64).sum(axis=0).ravel() / COUNT_STEPS
         hits = summed[: -self.task.strata].reshape(len(self.candidates), -1)
-        sizes = summed[-self.task.strata :]
-        sigma = self.noise_multiplier * self.sensitivity * math.sqrt(len(counts))
+        return (
+            hits,
+            summed[-self.task.strata :],
+            self.noise_multiplier * self.sensitivity * math.sqrt(len(counts)),
+        )
+
+    def _scores(self, counts: Sequence[np.ndarray]) -> tuple[np.ndarray, float, float]:
+        """Each candidate's score, that of the best constant answer, and the gain that noise alone can fake."""
+        hits, sizes, sigma = self._summed(counts)
         totals = np.maximum(sizes if self.balanced else [math.fsum(sizes)], max(3 * sigma, 1 / COUNT_STEPS))
         guessed = self.task.guessed_strata(sizes)
         guessing = len(guessed) if self.balanced else float(math.fsum(sizes[guessed]) / totals[0])

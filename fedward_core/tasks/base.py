@@ -161,3 +161,7 @@ class Task(ABC):
     @abstractmethod
     def guessed_strata(self, sizes: np.ndarray) -> np.ndarray:
         """The indices of the strata that the best constant answer gets right, given `count_strata`."""
+
+    @abstractmethod
+    def priors_of_strata(self, sizes: np.ndarray) -> np.ndarray:
+        """Each class's prior, given positive values of `count_strata`."""

@@ -126,3 +126,6 @@ class Multiclass(Task):
 
     def guessed_strata(self, sizes: np.ndarray) -> np.ndarray:
         return np.array([sizes.argmax()])
+
+    def priors_of_strata(self, sizes: np.ndarray) -> np.ndarray:
+        return sizes / sizes.sum()

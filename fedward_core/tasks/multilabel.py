@@ -149,6 +149,10 @@ class Multilabel(Task):
     def guessed_strata(self, sizes: np.ndarray) -> np.ndarray:
         return np.arange(self.classes) + self.classes * sizes.reshape(2, self.classes).argmax(axis=0)
 
+    def priors_of_strata(self, sizes: np.ndarray) -> np.ndarray:
+        positives, negatives = sizes.reshape(2, self.classes)
+        return positives / (positives + negatives)
+
     def _count_marks(self, labels: np.ndarray, weights: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """A case's weight is divided among its marks."""
         each = weights / (labels >= 0).sum(axis=1).clip(1)

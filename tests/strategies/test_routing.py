@@ -8,7 +8,7 @@ from clients.results import Outcome, Scored
 from fedward.run import Run
 from fedward_core.dp.schedule import Schedule
 from fedward_core.mixture import Answers
-from fedward_core.summary import ADAPTED, FEDERATED
+from fedward_core.summary import ADAPTED, BALANCED, FEDERATED
 from fedward_core.training import local
 from fedward_core.training.inputs import Inputs
 from tests.support.plans import plan_of
@@ -84,3 +84,14 @@ def test_only_heads_on_the_same_features_are_routed():
         "ensemble.models=[{name:lenet},{name:net}]",
     ):
         assert not plan_of(*HEADS, change).is_routed
+
+
+def test_balanced_rule_goes_by_the_classes_of_all_the_hospitals(run):
+    sites = [site_of(run, index) for index in range(3)]
+    counts = np.bincount(np.concatenate([site.catalogue.split("val").labels for site in sites]))
+    for site in sites:
+        probabilities = Scored.load(site.folder).probabilities
+        expected = probabilities[FEDERATED] / counts
+        np.testing.assert_allclose(
+            probabilities[BALANCED], expected / expected.sum(1, keepdims=True), atol=1e-6
+        )
