@@ -260,8 +260,7 @@ class Wording:
             rows += [
                 (
                     "This hospital's model's scores on any images that a member chooses"
-                    + ", and how near each is to the model's average of this hospital's images"
-                    * plan.is_routed,
+                    + (", and how near each is to this hospital's noised average" if plan.is_routed else ""),
                     "The member that asks. From the answers it can copy the model: a linear head exactly, after about "
                     "as many queries as the model has features. The limit of "
                     f"{settings.ensemble.query_budget:,} queries does not prevent that, so treat the model as known "

@@ -65,9 +65,8 @@ def simulate(arguments: Namespace) -> None:
         for settings in sweep:
             print_estimate(settings)
         return
-    for (
-        settings
-    ) in sweep:  # So that no run is refused its folder after the earlier ones have been waited for.
+    # So that no run is refused its folder after the earlier ones have been waited for.
+    for settings in sweep:
         claim_folder(settings)
     runs = [run_simulation(settings) for settings in sweep]
     if len(runs) == 1:
