@@ -36,10 +36,11 @@ class Made:
     imports: tuple[str, ...]
 
 
-def register_model(factory: Factory) -> str:
+def register_model(factory: Factory, *, name: str | None = None) -> str:
     """Make a function that returns an `nn.Module` known to this process, and return its `model.name`.
 
     The name holds a digest of the module's code, layers and weights, so an edited factory gets another.
+    Another release of Python or PyTorch can change that digest too. `name` then gives the one that a run has stored.
     """
     if isinstance(factory, nn.Module) or not callable(factory):
         raise ModelError(
@@ -54,7 +55,7 @@ def register_model(factory: Factory) -> str:
     for values in module.state_dict().values():
         digest.update(values.float().cpu().contiguous().numpy().data)
     label = re.sub(r"\W", "", getattr(factory, "__name__", "model"), flags=re.ASCII)[:40]
-    name = f"{PREFIX}{label}_{digest.hexdigest()[:12]}"
+    name = name or f"{PREFIX}{label}_{digest.hexdigest()[:12]}"
     _REGISTERED[name] = factory
     return name
 
@@ -64,7 +65,8 @@ def make(name: str, image_size: int) -> Made:
     if name not in _REGISTERED:
         raise ModelError(
             f'"{name}" was made by a Python function, which this process does not know. '
-            "Pass that function, unchanged, to fedward.register_model first."
+            "Pass that function, unchanged, to fedward.register_model first. If the run was made with another "
+            f'release of Python or PyTorch, add name="{name}".'
         )
     factory = _REGISTERED[name]
     module = _call(factory).cpu()
