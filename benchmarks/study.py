@@ -4,6 +4,7 @@
     python -m benchmarks.study data.path=labels.csv     # also study=joint on that data, first and then cached
 
 Each side has a feature cache of its own, which starts empty. Pretrained weights are downloaded beforehand.
+The ref needs its own Python and libraries, which the first call installs under .tools/.
 `ratio` is the least, over the studies, of the ref's wall time over this checkout's.
 """
 
@@ -29,8 +30,9 @@ _RUN_NUMBERS = count()
 
 @dataclass(frozen=True)
 class Side:
-    """One version of the code, run by this environment's Python."""
+    """One version of the code, and the Python that runs it."""
 
+    python: Path
     code: Path
     scratch: Path
 
@@ -41,7 +43,7 @@ class Side:
             "HF_HOME": HF_HOME,
         }
         out = self.scratch / f"run-{next(_RUN_NUMBERS)}"
-        command = [sys.executable, "-P", "-m", "fedward", "simulate", *settings, f"out={out}"]
+        command: list[str | Path] = [self.python, "-P", "-m", "fedward", "simulate", *settings, f"out={out}"]
         started = time.perf_counter()
         # Ray's workers import from the working directory first, so it must not be the other side's code.
         subprocess.run(command, cwd=self.code, env=env, check=True, stdout=subprocess.DEVNULL)
@@ -57,8 +59,18 @@ def check_out(ref: str, folder: Path) -> Path:
     folder.mkdir()
     archive = subprocess.run(["git", "-C", ROOT, "archive", ref], check=True, capture_output=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
     return folder
+
+
+def python_for(code: Path, environment: Path, python: str) -> Path:
+    """The Python of an environment that holds the libraries of `code`."""
+    own = environment / "bin" / "python"
+    if not (environment / "bin" / "fedward").exists():
+        print(f"Installing the ref into {environment}", flush=True)
+        subprocess.run([python, "-m", "venv", environment], check=True)
+        subprocess.run([own, "-m", "pip", "install", "-q", "-c", code / "constraints.txt", code], check=True)
+    subprocess.run([own, "-m", "compileall", "-q", code], check=True)
+    return own
 
 
 def compare(sides: dict[str, Side], settings: list[str], repeats: int) -> dict[str, float]:
@@ -75,6 +87,7 @@ def main() -> None:
     )
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="for study=joint, such as data.path")
     parser.add_argument("--ref", default=FIRST_RELEASE, help="the commit to compare with")
+    parser.add_argument("--python", default="python3.11", help="a Python that the ref supports")
     parser.add_argument("--repeats", type=int, default=3, help="of each study but the first one on the data")
     arguments = parser.parse_intermixed_args()
     joint = ["study=joint", *map(with_absolute_path, arguments.settings)]
@@ -84,8 +97,12 @@ def main() -> None:
     results = {}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        reference = Side(check_out(arguments.ref, folder / "code"), folder / "ref")
-        sides = {"ours": Side(ROOT, folder / "ours"), "ref": reference}
+        code = check_out(arguments.ref, folder / "code")
+        python = python_for(code, ROOT / ".tools" / f"fedward-{arguments.ref}", arguments.python)
+        sides = {
+            "ours": Side(Path(sys.executable), ROOT, folder / "ours"),
+            "ref": Side(python, code, folder / "ref"),
+        }
         for title, (settings, repeats) in studies.items():
             results[title] = compare(sides, settings, repeats)
             print(f"{title}: {results[title]}", flush=True)
