@@ -11,6 +11,7 @@ import json
 import statistics
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -35,7 +36,6 @@ HELD_OUT = 256
 WARM_UP = 4
 """So many images pay for each side's first-use imports."""
 RATES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
-TUNING_RUNS = 3
 COLUMNS = ("ours", "peer", "ratio", "our accuracy", "peer's", "our rate", "peer's rate")
 
 type Side = Literal["ours", "peer"]
@@ -56,7 +56,7 @@ class Case:
 
 CASES = {
     "net": Case("net", 28, 2048, (0.01, 0.01), (0.03, 0.03), "ghost"),
-    "resnet18": Case("resnet18.a1_in1k", 100, 512, (0.01, 0.01), (0.02, 0.02), "ghost"),
+    "resnet18": Case("resnet18.a1_in1k", 100, 512, (0.01, 0.01), (0.03, 0.03), "ghost"),
     "vit": Case(VIT, 224, 256, (0.0003, 0.0003), (0.01, 0.01)),
 }
 
@@ -132,13 +132,17 @@ class Contest:
         model, network, speed = self.trained(side, training, rate)
         return speed, accuracy(network, Inputs(model, held_out.images, self.folder), held_out.labels)
 
-    def best_rate(self, side: Side, training: Files, validation: Files) -> float:
-        def mean_accuracy(rate: float) -> float:
-            return statistics.mean(
-                self.score(side, training, validation, rate)[1] for _ in range(TUNING_RUNS)
-            )
+    def best_rate(self, side: Side, training: Files, validation: Files, start: float) -> float:
+        """Walk along `RATES` from `start`, until neither neighbour is more accurate."""
 
-        return max(RATES, key=mean_accuracy)
+        @cache
+        def accuracy_at(place: int) -> float:
+            return self.score(side, training, validation, RATES[place])[1] if 0 <= place < len(RATES) else 0
+
+        place = RATES.index(start)
+        while (best := max((place, place - 1, place + 1), key=accuracy_at)) != place:
+            place = best
+        return RATES[place]
 
 
 def compare(contest: Contest, files: Files, count: int, *, tune: bool) -> dict[str, float]:
@@ -152,7 +156,7 @@ def compare(contest: Contest, files: Files, count: int, *, tune: bool) -> dict[s
         SIDES, contest.case.private_rates if contest.private else contest.case.rates, strict=True
     ):
         contest.trained(side, files[:WARM_UP], rate)
-        chosen = contest.best_rate(side, training, validation) if tune else rate
+        chosen = contest.best_rate(side, training, validation, rate) if tune else rate
         results[side] = (*contest.score(side, training, test, chosen), chosen)
     ours, peer = results.values()
     return dict(
