@@ -35,18 +35,17 @@ def frozen() -> list[str]:
 
 
 def best_rate(overrides: list[str], rates: list[str], out: Path) -> str:
-    """By validation accuracy. The loss decides between models that all answer one class."""
-
-    def merit(rate: str) -> tuple[float, float]:
+    """Of the rates within a point of the best validation accuracy, the one with the lowest loss."""
+    runs = {}
+    for rate in rates:
         settings = settings_from([*overrides, f"training.learning_rate={rate}", f"out={out}-rate-{rate}"])
         try:
-            run = run_once(settings)
+            runs[rate] = run_once(settings)
         except StudyError as error:  # Too high a rate takes the weights out of range.
             print(error)
-            return 0, 0
-        return validation(run, "accuracy"), -validation(run, "loss")
-
-    return max(rates, key=merit)
+    best = max(validation(run, "accuracy") for run in runs.values())
+    close = [rate for rate, run in runs.items() if validation(run, "accuracy") >= best - 0.01]
+    return min(close, key=lambda rate: validation(runs[rate], "loss"))
 
 
 def curves(runs: list[Run], measure: str) -> Lines:
