@@ -12,7 +12,7 @@ from clients.results import mean_curve
 from fedward.run import Run
 from fedward.simulation import run_simulation
 from fedward_core.data.sources import read_catalogue
-from fedward_core.errors import StudyError
+from fedward_core.errors import PlanError
 from fl_app.config import settings_from
 from sim.settings import SimulationSettings
 
@@ -36,12 +36,20 @@ def parser_for(description: str | None, out: str) -> argparse.ArgumentParser:
 def run_once(settings: SimulationSettings) -> Run:
     """Run a study, unless its folder holds the same one, completed."""
     folder = Path(settings.out or "")
+    note_settings(settings)
     if (folder / "summary.json").exists() and (run := Run(folder)).summary.status == "completed":
-        if run.plan.settings != settings.study(classes=run.plan.settings.classes):
-            raise StudyError(f"{folder} holds a study with other settings. Choose another --out.")
         return run
     print(f"Running {folder}", flush=True)
     return run_simulation(settings, quiet=True)
+
+
+def note_settings(settings: SimulationSettings) -> None:
+    """Keep them beside the study's folder, so that it is never taken for another. Its plan has more filled in."""
+    path, described = Path(f"{settings.out}.settings"), settings.model_dump_json()
+    if path.exists() and path.read_text() != described:
+        raise PlanError(f"{settings.out} is from a study with other settings. Choose another --out.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(described)
 
 
 def validation(run: Run, measure: str) -> float:

@@ -15,11 +15,10 @@ from statistics import mean
 
 import numpy as np
 
-from benchmarks.figures import parser_for, run_once, subsample, validation
+from benchmarks.figures import note_settings, parser_for, run_once, subsample, validation
 from contracts.history import History
 from fedward.run import Run
 from fedward_core.dp.schedule import Schedule
-from fedward_core.errors import StudyError
 from fedward_core.terminal import print_table
 from fl_app.config import settings_from
 from sim.settings import SimulationSettings
@@ -52,15 +51,13 @@ def studies_of(overrides: list[str], seed: int, out: Path) -> dict[str, Simulati
 
 def figures_of(settings: SimulationSettings) -> dict[str, float]:
     """Run a study, unless its figures are saved. Only they are kept, since a run of AlexNet takes gigabytes."""
-    saved, described = Path(f"{settings.out}.json"), settings.model_dump(mode="json")
+    note_settings(settings)
+    saved = Path(f"{settings.out}.json")
     if not saved.exists():
         run = run_once(settings)
-        saved.write_text(json.dumps({"settings": described, "figures": row_of(run)}))
+        saved.write_text(json.dumps(row_of(run)))
         shutil.rmtree(run.folder)
-    found = json.loads(saved.read_bytes())
-    if found["settings"] != described:
-        raise StudyError(f"{saved} is from a study with other settings. Choose another --out.")
-    return found["figures"]
+    return json.loads(saved.read_bytes())
 
 
 def row_of(run: Run) -> dict[str, float]:

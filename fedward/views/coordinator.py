@@ -83,6 +83,10 @@ class CoordinatorView(StudyView):
         return [version for group in self.plan.groups for version in history.versions(group)]
 
     def audit(self, *, rpc: str | None = None, homes: Sequence[Path] = ()) -> Audit:
+        if rpc and not rpc.startswith(("http://", "https://")):
+            raise StudyError(
+                f'--rpc is "{rpc}". Give a node\'s address, which starts with http:// or https://.'
+            )
         from clients.site import anchor_in
         from contracts.audit import audit
 
