@@ -1,9 +1,9 @@
 """Images per second through a site's whole path (decode, augment, step), beside Flower and Opacus.
 
 Each side trains the same initial weights on the same JPEG files, with the same batch size, optimiser, clip
-and noise, and is scored on the same held-out images. Each image is a patient, and each side has its own best learning
-rate. Seconds are CPU time, or wall time on a GPU. The ratio is the geometric mean over three models, with and
-without privacy.
+and noise, and is scored on the same held-out images. Each image is a patient. Both sides take the same
+step, so one learning rate is the best for both. Seconds are CPU time, or wall time on a GPU. The ratio is the
+geometric mean over three models, with and without privacy.
 """
 
 import argparse
@@ -36,7 +36,7 @@ HELD_OUT = 256
 WARM_UP = 4
 """So many images pay for each side's first-use imports."""
 RATES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
-COLUMNS = ("ours", "peer", "ratio", "our accuracy", "peer's", "our rate", "peer's rate")
+COLUMNS = ("ours", "peer", "ratio", "our accuracy", "peer's", "rate")
 
 type Side = Literal["ours", "peer"]
 SIDES: tuple[Side, Side] = ("ours", "peer")
@@ -47,17 +47,17 @@ class Case:
     name: str
     image_size: int
     images: int
-    rates: tuple[float, float]
-    """fedward's learning rate and the peer's, as `--tune --pretrained` chose them."""
-    private_rates: tuple[float, float]
+    rate: float
+    """The learning rates are those that `--tune --pretrained` chose."""
+    private_rate: float
     opacus_mode: str = "hooks"
     """The faster of the two."""
 
 
 CASES = {
-    "net": Case("net", 28, 2048, (0.01, 0.01), (0.03, 0.03), "ghost"),
-    "resnet18": Case("resnet18.a1_in1k", 100, 512, (0.01, 0.01), (0.03, 0.03), "ghost"),
-    "vit": Case(VIT, 224, 256, (0.0003, 0.0003), (0.01, 0.01)),
+    "net": Case("net", 28, 2048, 0.03, 0.1, "ghost"),
+    "resnet18": Case("resnet18.a1_in1k", 100, 512, 0.03, 0.1, "ghost"),
+    "vit": Case(VIT, 224, 256, 0.0003, 0.01),
 }
 
 
@@ -132,12 +132,12 @@ class Contest:
         model, network, speed = self.trained(side, training, rate)
         return speed, accuracy(network, Inputs(model, held_out.images, self.folder), held_out.labels)
 
-    def best_rate(self, side: Side, training: Files, validation: Files, start: float) -> float:
+    def best_rate(self, training: Files, validation: Files, start: float) -> float:
         """Walk along `RATES` from `start`, until neither neighbour is more accurate."""
 
         @cache
         def accuracy_at(place: int) -> float:
-            return self.score(side, training, validation, RATES[place])[1] if 0 <= place < len(RATES) else 0
+            return self.score("ours", training, validation, RATES[place])[1] if 0 <= place < len(RATES) else 0
 
         place = RATES.index(start)
         while (best := max((place, place - 1, place + 1), key=accuracy_at)) != place:
@@ -151,17 +151,15 @@ def compare(contest: Contest, files: Files, count: int, *, tune: bool) -> dict[s
         files[-2 * HELD_OUT : -HELD_OUT],
         files[-HELD_OUT:],
     )
-    results = {}
-    for side, rate in zip(
-        SIDES, contest.case.private_rates if contest.private else contest.case.rates, strict=True
-    ):
+    rate = contest.case.private_rate if contest.private else contest.case.rate
+    for side in SIDES:
         contest.trained(side, files[:WARM_UP], rate)
-        chosen = contest.best_rate(side, training, validation, rate) if tune else rate
-        results[side] = (*contest.score(side, training, test, chosen), chosen)
-    ours, peer = results.values()
-    return dict(
-        zip(COLUMNS, [ours[0], peer[0], ours[0] / peer[0], ours[1], peer[1], ours[2], peer[2]], strict=True)
+    if tune:
+        rate = contest.best_rate(training, validation, rate)
+    (ours, our_accuracy), (peer, peer_accuracy) = (
+        contest.score(side, training, test, rate) for side in SIDES
     )
+    return dict(zip(COLUMNS, [ours, peer, ours / peer, our_accuracy, peer_accuracy, rate], strict=True))
 
 
 @torch.no_grad()
@@ -177,9 +175,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(CASES), help=f"any of {', '.join(CASES)}")
     parser.add_argument("--data", help="a table or class folders; generated tiles otherwise")
     parser.add_argument("--pretrained", action="store_true", help="download published weights to start from")
-    parser.add_argument(
-        "--tune", action="store_true", help="choose each side's learning rate on validation images"
-    )
+    parser.add_argument("--tune", action="store_true", help="choose the learning rates on validation images")
     parser.add_argument(
         "--times", type=int, default=1, help="train on so many times the usual number of images"
     )
