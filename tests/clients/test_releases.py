@@ -11,6 +11,7 @@ from clients.local_data import start_of, trainer_of
 from clients.site import Site
 from fedward_core.dp import randomness
 from fedward_core.errors import BudgetError, PolicyError, RangeError, StaleError
+from fedward_core.mixture import Answers
 from fedward_core.rounds import kind_of
 from fedward_core.rounds.gradients import GradientsRound
 from fedward_core.rounds.weights import clipped
@@ -97,7 +98,7 @@ def test_counts_and_metrics_are_noised_and_charged(one_site):
     noise, counts = site.schedule.single_release(clip=1).noise_multiplier, []
     for _ in range(60):
         forget_releases(site)
-        counts.append(releases.tuning_counts(site, lambda: np.ones((3, images["val"], 4))))
+        counts.append(releases.tuning_counts(site, lambda: Answers(np.ones((3, images["val"], 4)))))
     assert np.std(counts) / COUNT_STEPS == pytest.approx(noise * site.schedule.grid.sensitivity, rel=0.25)
     assert site.epsilon == pytest.approx(0.1, rel=0.01)
     forget_releases(site)

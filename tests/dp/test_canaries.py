@@ -115,5 +115,9 @@ def test_canaries_bound_epsilon_below_the_claim(tmp_path, placement, task, input
 
 @pytest.mark.parametrize(("placement", "task", "input"), AUDITS)
 def test_canaries_exceed_the_claim_without_noise(tmp_path, placement, task, input, monkeypatch):
-    monkeypatch.setattr(randomness, "gaussian", lambda count, *_: np.zeros(count))
+    monkeypatch.setattr(
+        randomness,
+        "gaussian",
+        lambda count, arrays=np, device="cpu": arrays.zeros(count, dtype=arrays.float64, device=device),
+    )
     assert audited_epsilon(tmp_path, placement, task, input) > CLAIM
