@@ -57,7 +57,7 @@ class Case:
 CASES = {
     "net": Case("net", 28, 2048, 0.03, 0.1, "ghost"),
     "resnet18": Case("resnet18.a1_in1k", 100, 512, 0.03, 0.1, "ghost"),
-    "vit": Case(VIT, 224, 256, 0.001, 0.01),
+    "vit": Case(VIT, 224, 256, 0.001, 0.1),
 }
 
 
