@@ -55,7 +55,8 @@ def _print_status(view: StudyView, ending: Ending, failures: list[str]) -> None:
     guarantee = ending.guarantee
     rows.append(("Privacy", " ".join(filter(None, [f"{guarantee.short()}.", guarantee.warning]))))
     if ending.weights:
-        rows.append(("Weights", ", ".join(f"{name} {weight:.2f}" for name, weight in ending.weights.items())))
+        weights = ", ".join(f"{name} {weight:.2f}" for name, weight in ending.weights.items())
+        rows.append(("Weights", f"{weights}, then routed for each image" if view.plan.is_routed else weights))
     print_table(["", ""], rows)
 
 

@@ -95,3 +95,9 @@ def test_balanced_rule_goes_by_the_classes_of_all_the_hospitals(run):
         np.testing.assert_allclose(
             probabilities[BALANCED], expected / expected.sum(1, keepdims=True), atol=1e-6
         )
+
+
+def test_report_says_that_the_weights_shift_and_shows_each_hospitals_member(run):
+    page = Run(run).report().read_text()
+    assert "whose images are like it" in page
+    assert all(each.accuracy.own for each in Run(run).comparison().values())
