@@ -2,6 +2,7 @@
 
 import importlib
 import threading
+import time
 from contextlib import suppress
 from typing import NoReturn
 
@@ -20,9 +21,13 @@ from deployment.site.setup import approved_plans
 from deployment.site.status import SiteStatus
 from deployment.site.supernode import SuperNode
 from deployment.site.uplink import Uplink, uplink
+from fedward_core.allocator import return_freed_memory
 from fedward_core.errors import BudgetError, FedwardError
 from fedward_core.plan import Plan
 from fedward_core.text import printable
+
+_LARGE_TASK_SECONDS = 3
+"""A task that took longer may have left gigabytes behind."""
 
 
 class Resident:
@@ -52,10 +57,13 @@ class Resident:
             self._node.follow(None)
 
     def _take_task(self) -> None:
+        started = time.monotonic()
         try:
             self._node.take_task()
         except Exception as error:
             self._say("interrupted", f"A reply could not be handed to the SuperNode: {error}")
+        if time.monotonic() - started > _LARGE_TASK_SECONDS:
+            return_freed_memory()
 
     def _keep_in_touch(self) -> None:
         plans = self._plans()
